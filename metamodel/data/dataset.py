@@ -3,31 +3,36 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from metamodel.data.table import read_table
+from metamodel.data.header import split_unit
+from metamodel.data.roles import assign
+from metamodel.data.table import Floats, Table, place, read_table
 from metamodel.errors import InputError
-
-Floats = NDArray[np.float64]
 
 
 @dataclass(frozen=True, init=False, eq=False)
 class Dataset:
-    """Measurements of one variable. `times` is None for a static one; repeated times are replicates."""
+    """Measurements of one variable, in read-only arrays of one length.
+
+    `times` is None for a static variable, and repeated times are replicates. An `sd` of nan means that the measurement
+    has none of its own. Units are strings, as they were written. `source` and `lines` serve messages, and do not count
+    in comparisons.
+    """
 
     values: Floats
-    times: Floats | None
-    sd: Floats | None
-    unit: str | None
-    time_unit: str | None
-    sd_unit: str | None
-    source: str
-    lines: tuple[int, ...] | None
+    times: Floats | None = None
+    sd: Floats | None = None
+    unit: str | None = None
+    time_unit: str | None = None
+    sd_unit: str | None = None
+    source: str = ""
+    lines: tuple[int, ...] | None = None
 
     def __init__(
         self,
@@ -40,35 +45,57 @@ class Dataset:
         source: str = "",
         lines: Sequence[int] | None = None,
     ) -> None:
+        prefix = f"{source}: " if source else ""
         vars(self).update(
-            values=_vector(values),
-            times=None if times is None else _vector(times),
-            sd=None if sd is None else _vector(sd),
+            values=_vector(values, f"{prefix}values"),
+            times=None if times is None else _vector(times, f"{prefix}times"),
+            sd=None if sd is None else _vector(sd, f"{prefix}sd"),
             unit=unit,
             time_unit=time_unit,
             sd_unit=sd_unit,
             source=source,
             lines=None if lines is None else tuple(lines),
         )
-        if any(other is not None and len(other) != len(self) for other in (self.times, self.sd)):
-            raise InputError("values, times and sd differ in length.")
+        if not len(self):
+            raise InputError(f"{prefix}there are no measurements. Give at least one value.")
+        for what, other in (("times", self.times), ("sd", self.sd), ("lines", self.lines)):
+            if other is not None and len(other) != len(self):
+                raise InputError(f"{prefix}{len(self)} values but {len(other)} {what}. Give one for each value.")
+        self._refuse("value", self.values, ~np.isfinite(self.values), "Give a finite number, or leave it out.")
+        if self.times is not None:
+            self._refuse("time", self.times, ~np.isfinite(self.times), "Give every value a finite time.")
+        if self.sd is not None:
+            self._refuse("sd", self.sd, (self.sd < 0) | (self.sd == np.inf), "Give a finite number, 0 or more.")
+
+    def _refuse(self, what: str, numbers: Floats, bad: np.ndarray[Any, np.dtype[np.bool_]], fix: str) -> None:
+        if bad[index := int(bad.argmax())]:
+            found = "missing" if np.isnan(numbers[index]) else f"{numbers[index]:g}"
+            raise InputError(f"{self.where(index)}: the {what} is {found}. {fix}")
 
     def __len__(self) -> int:
         return len(self.values)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Dataset) and self._key() == other._key()
+        return self._contents() == other._contents() if isinstance(other, Dataset) else NotImplemented
 
     def __hash__(self) -> int:
-        return hash(self._key())
+        return hash(self._contents())
 
-    def _key(self) -> tuple[object, ...]:
-        arrays = (None if array is None else array.tobytes() for array in (self.values, self.times, self.sd))
-        return (*arrays, self.unit, self.time_unit, self.sd_unit)
+    def __reduce__(self) -> tuple[type[Self], tuple[object, ...]]:
+        # Arrays come out of a pickle writeable unless they pass through the constructor.
+        return type(self), tuple(getattr(self, field.name) for field in fields(self))
+
+    def _contents(self) -> tuple[object, ...]:
+        # Equal numbers must have equal bytes: adding zero turns -0.0 into 0.0, and nan has many spellings.
+        arrays = (self.values, self.times, self.sd)
+        numbers = (None if x is None else np.where(np.isnan(x), np.nan, x + 0.0).tobytes() for x in arrays)
+        return *numbers, self.unit, self.time_unit, self.sd_unit
 
     def where(self, index: int) -> str:
-        place = f"row {index + 1}" if self.lines is None else f"line {self.lines[index]}"
-        return f"{self.source}, {place}" if self.source else place
+        """Where a measurement came from, for messages: "glucose.csv, line 7", or "row 3"."""
+        if self.lines is not None:
+            return place(self.source, self.lines[index])
+        return f"{self.source}, row {index + 1}" if self.source else f"row {index + 1}"
 
     @classmethod
     def read(
@@ -80,24 +107,91 @@ class Dataset:
         sheet: str | None = None,
         decimal: str | None = None,
     ) -> Self:
-        table = read_table(path, sheet=sheet, decimal=decimal)
-        values = table.numbers(column or ("value" if "value" in table.names else name or "value"))
-        times, sd = (table.numbers(key) if key in table.names else None for key in ("time", "sd"))
-        return cls(values, times, sd, source=table.source, lines=table.lines)
+        """Read a file with the columns `time`, `value` and, optionally, `sd`. See `from_table` and `read_table`."""
+        return cls.from_table(read_table(path, sheet=sheet, decimal=decimal), column=column, name=name)
+
+    @classmethod
+    def from_table(cls, table: Table, *, column: str | None = None, name: str | None = None) -> Self:
+        """Take one variable from a table. Replicate columns are stacked, and missing values are skipped.
+
+        The values are in `column` if it is given; otherwise in the column "value", the column called `name` (the
+        variable's own name), or the only one that is left.
+        """
+        roles = assign(table, column, name)
+        values = np.column_stack([table.numbers(position) for position in roles.values])
+        measured = ~np.isnan(values)
+        rows = measured.nonzero()[0]
+        sd_unit = None if roles.sd is None else table.units[roles.sd]
+        return cls(
+            values[measured],
+            None if roles.time is None else table.numbers(roles.time)[rows],
+            None if roles.sd is None else table.numbers(roles.sd)[rows],
+            roles.unit,
+            roles.time_unit,
+            None if sd_unit == table.names[roles.values[0]] else sd_unit,
+            table.source,
+            np.array(table.lines)[rows].tolist(),
+        )
 
     @classmethod
     def from_frame(cls, frame: Any, *, column: str | None = None, name: str | None = None) -> Self:
-        if frame.ndim == 1:
-            return cls(frame, frame.index)
-        return cls(frame[column or ("value" if "value" in frame else name)], frame.get("time"), frame.get("sd"))
+        """Take one variable from a pandas DataFrame as from a table, or from a Series indexed by time."""
+        return cls.from_table(_frame_table(frame), column=None if frame.ndim == 1 else column, name=name)
 
     @classmethod
-    def from_mapping(cls, mapping: Mapping[float, ArrayLike]) -> Self:
-        pairs = [(time, value) for time, values in mapping.items() for value in np.ravel(values)]
-        return cls([value for _, value in pairs], [time for time, _ in pairs])
+    def from_mapping(cls, mapping: Mapping[Any, Any]) -> Self:
+        """From ``{time: value}`` or ``{time: [replicates]}``. None and nan are missing measurements."""
+        groups = [_vector(values, f"the values at time {time}") for time, values in mapping.items()]
+        times = np.repeat(_vector(list(mapping), "times"), [len(group) for group in groups])
+        values = np.concatenate([[], *groups])
+        return cls(values[~np.isnan(values)], times[~np.isnan(values)])
 
 
-def _vector(numbers: ArrayLike) -> Floats:
-    array = np.array(numbers, dtype=np.float64).ravel()
+def _vector(numbers: ArrayLike, what: str) -> Floats:
+    """A read-only copy. numpy would turn dates and quantities into floats too, and lose their units."""
+    if hasattr(numbers, "magnitude"):
+        raise InputError(f"{what} carry a unit. Give plain numbers, and the unit separately.")
+    try:
+        given = np.asarray(numbers)
+        if given.dtype.kind in "mMc":
+            raise TypeError(f"they are {given.dtype}")
+        array = given.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{what} must be plain numbers ({error}).") from None
+    if isinstance(numbers, np.ndarray) and hasattr(numbers, "mask"):
+        array[numbers.mask] = np.nan
+    if array.ndim != 1:
+        if array.squeeze().ndim > 1:
+            raise InputError(f"{what} have shape {array.shape}. Give a flat list, and repeat the time of replicates.")
+        array = array.flatten()
     array.flags.writeable = False
     return array
+
+
+def _frame_table(frame: Any) -> Table:
+    """A DataFrame or Series as a table, so that one set of rules gives columns their meaning."""
+    if not hasattr(frame, "iloc"):
+        raise InputError(f"expected a pandas DataFrame or Series, not {type(frame).__name__}.")
+    series = frame.ndim == 1
+    if series:
+        unit = split_unit(str(frame.name))[1]
+        frame = frame.to_frame(f"value ({unit})" if unit else "value")
+    columns = [(str(heading), cells) for heading, cells in frame.items()]
+    for level, heading in enumerate(frame.index.names):
+        cells = frame.index.get_level_values(level).to_series()
+        if heading is not None:
+            if heading not in frame.columns:
+                columns.insert(level, (str(heading), cells))
+        elif cells.dtype.kind != "i" or cells.tolist() != list(range(len(frame))):
+            columns.insert(level, ("time" if series and cells.dtype.kind in "iufmM" else "", cells))
+
+    names, units, texts = [], [], []
+    for heading, cells in columns:
+        name, unit = split_unit(heading)
+        if cells.dtype.kind == "m":
+            cells, unit = cells.dt.total_seconds(), "s"
+        names.append(name)
+        units.append(unit)
+        pairs = zip(cells.tolist(), cells.isna().tolist(), strict=True)
+        texts.append(["" if missing else str(cell).strip() for cell, missing in pairs])
+    return Table("", tuple(names), tuple(units), tuple(texts), range(1, len(frame) + 1))

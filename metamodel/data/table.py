@@ -1,31 +1,209 @@
-"""A table of named columns, read from a file."""
+"""The one table reader: named columns with units, from text files and workbooks."""
 
 from __future__ import annotations
 
-import csv
-from dataclasses import dataclass
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import chain, zip_longest
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from metamodel.data import numerals
+from metamodel.data.grid import SPACES, Grid, Row, is_comment, read_grid
+from metamodel.data.header import Header, bare_unit, find_header, fold, split_unit
 from metamodel.errors import InputError, unknown
+
+Floats = NDArray[np.float64]
+
+
+def place(source: str, line: int) -> str:
+    """A line of a file, or a row of data that came from no file."""
+    return f"{source}, line {line}" if source else f"row {line}"
 
 
 @dataclass(frozen=True)
 class Table:
+    """Columns of cells. A column is given by its position or its name; a column without a name has the name ""."""
+
     source: str
     names: tuple[str, ...]
-    columns: tuple[tuple[str, ...], ...]
-    lines: tuple[int, ...]
+    units: tuple[str | None, ...]
+    columns: tuple[Sequence[str], ...] = field(repr=False)
+    lines: Sequence[int] = field(repr=False)
+    decimal: str | None = None
+    separator: str | None = None
 
-    def numbers(self, column: str) -> NDArray[np.float64]:
-        if column.casefold() not in self.names:
-            raise InputError(f"{self.source}: {unknown('column', column, self.names)}")
-        return np.array([float(cell or "nan") for cell in self.columns[self.names.index(column.casefold())]])
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def __contains__(self, name: str) -> bool:
+        return bool(self.find(name))
+
+    def where(self, row: int) -> str:
+        return place(self.source, self.lines[row])
+
+    def error(self, message: str, row: int | None = None) -> InputError:
+        """The error for a fault in the table, or in one of its rows."""
+        where = self.source if row is None else self.where(row)
+        return InputError(f"{where}: {message}" if where else message)
+
+    def label(self, column: int) -> str:
+        """A column as messages name it."""
+        return f"column {self.names[column]!r}" if self.names[column] else f"column {column + 1}"
+
+    def find(self, name: str) -> list[int]:
+        """The positions of the columns of this name. Letter case counts only where it tells columns apart."""
+        headings = list(zip(self.names, self.units, strict=True))
+        bare, unit = split_unit(name)
+        return (
+            [column for column, other in enumerate(self.names) if other == name]
+            or [column for column, other in enumerate(self.names) if fold(other) == fold(name)]
+            or [column for column, (other, its) in enumerate(headings) if (fold(other), its) == (fold(bare), unit)]
+        )
+
+    def index(self, column: str | int) -> int:
+        """The position of one column."""
+        if not isinstance(column, str):
+            return range(len(self.names))[column]
+        found = self.find(column)
+        if not found:
+            raise self.error(str(unknown("column", column, filter(None, self.names))))
+        if len(found) > 1:
+            raise self.error(f"{len(found)} columns are named {column!r}. Give each a name of its own.")
+        return found[0]
+
+    def unit(self, column: str | int) -> str | None:
+        return self.units[self.index(column)]
+
+    def text(self, column: str | int) -> Sequence[str]:
+        return self.columns[self.index(column)]
+
+    def numbers(self, column: str | int) -> Floats:
+        """A column as floats, with nan for what is missing. Any other cell that is not a number is an error."""
+        column = self.index(column)
+        cells = self.columns[column]
+        mark = self.decimal or self._decimal_mark(column)
+        values = numerals.parse_plain(cells, mark)
+        return np.array(values or [self._number(column, row, mark) for row in range(len(cells))], dtype=np.float64)
+
+    def _number(self, column: int, row: int, mark: str) -> float:
+        cell = self.columns[column][row]
+        value = numerals.parse(cell, mark)
+        if value is not None:
+            return value
+        if numerals.is_number(cell):
+            fault = f"but the decimal mark is {mark!r}. Use one decimal mark throughout."
+        else:
+            fault = "which is not a number. Write a plain number, with any unit in the header, or leave the cell empty."
+        raise self.error(f"{self.label(column)} has {cell!r}, {fault}", row)
+
+    @cached_property
+    def _proven_marks(self) -> set[str]:
+        """The decimal marks that some cell of the table can only be read with."""
+        if not any("," in "".join(cells) for cells in self.columns) and self.separator != ";":
+            return {"."}
+        return {mark for mark in ".," if numerals.proof(self._cells_that_can_prove(mark), mark)}
+
+    def _cells_that_can_prove(self, mark: str) -> chain[str]:
+        # Searching a column for the marks as one string spares a look at each cell of most columns.
+        sign = re.compile(r",|\.\d{3}\." if mark == "," else r"\.|,\d{3},")
+        return chain.from_iterable(cells for cells in self.columns if sign.search("\n".join(cells)))
+
+    def _decimal_mark(self, column: int) -> str:
+        """The column's decimal mark. 1,234 is read only where other cells show that commas are decimal marks."""
+        cells = self.columns[column]
+        joined = "".join(cells)
+        if "," not in joined and ("." not in joined or numerals.proof(cells, ".")):
+            return "."
+        mark = "." if "," not in joined or numerals.proof(cells, ".") else ","
+        doubtful = ","
+        if "," not in joined:
+            # Semicolons come from locales that write 1234 as 1.234, which is likely if 987 stands beside it.
+            suspect = self.separator == ";" and any(len(cell) == 3 and cell.isdigit() for cell in cells)
+            doubtful = "." if "," in self._proven_marks or (suspect and not self._proven_marks) else ""
+        elif mark == "," and (numerals.proof(cells, ",") or self._proven_marks == {","}):
+            doubtful = "."
+        for row, cell in enumerate(cells if doubtful else ()):
+            if doubtful in cell and numerals.is_ambiguous(cell):
+                raise self.error(
+                    f"{self.label(column)} has {cell!r}, which may be {cell.replace(doubtful, '')} or "
+                    f"{cell.replace(',', '.')}. Say which is the decimal mark, with decimal='.' or decimal=','.",
+                    row,
+                )
+        return mark
 
 
 def read_table(path: str | Path, *, sheet: str | None = None, decimal: str | None = None) -> Table:
-    header, *rows = csv.reader(Path(path).read_text(encoding="utf-8-sig").splitlines())
-    names = tuple(name.strip().casefold() for name in header)
-    return Table(Path(path).name, names, tuple(zip(*rows, strict=True)), tuple(range(2, len(rows) + 2)))
+    """Read a table from a text file (commas, semicolons, tabs or spaces) or a workbook (Excel or ODS).
+
+    `sheet` is needed if several sheets hold data, and `decimal` ("." or ",") if the numbers leave it in doubt.
+    """
+    if decimal not in (None, ".", ","):
+        raise InputError(f"decimal is {decimal!r}. Give '.' or ','.")
+    grid = read_grid(Path(path).expanduser(), sheet, decimal)
+    if not grid.rows:
+        raise InputError(f"{grid.source}: the file is empty. It needs a header and a row for each measurement.")
+    header = find_header(grid.rows)
+    rows = _body(grid, header)
+    cells = zip_longest(header.cells, header.units, *(cells for _, cells in rows), fillvalue="")
+    lines = tuple(line for line, _ in rows)
+
+    names: list[str] = []
+    units, columns = [], []
+    for position, (heading, below, *column) in enumerate(cells):
+        name, unit = split_unit("" if re.fullmatch(r"Unnamed: \d+|#", heading) else heading)
+        if not name and (not any(column) or (header.cells and not names and _is_index(column))):
+            continue
+        if not name and header.cells and names:
+            _check_unnamed(grid, header, position, column, lines)
+        if unit and bare_unit(below) not in (None, unit):
+            raise InputError(
+                f"{place(grid.source, header.line)}: column {name!r} is in {unit}, but the row below says {below}. "
+                "Keep one of them."
+            )
+        names.append(name)
+        units.append(unit or bare_unit(below))
+        columns.append(tuple(column))
+    return Table(grid.source, tuple(names), tuple(units), tuple(columns), lines, decimal, grid.separator)
+
+
+def _body(grid: Grid, header: Header) -> list[Row]:
+    """The rows of data, without comments."""
+    below = grid.rows[header.end :]
+    rows = [row for row in below if not is_comment(row[1][0])]
+    width = len(header.cells or (rows[0][1] if rows else ()))
+    if len(rows) < len(below) and width > 1 and not any(numerals.is_number(cells[0]) for _, cells in rows):
+        for line, cells in below:
+            if re.match(r"#\w", cells[0]) and len(cells) == width and any(map(numerals.is_number, cells)):
+                raise InputError(
+                    f"{place(grid.source, line)}: {cells[0]!r} may be a label or the start of a comment. "
+                    "Remove the # to keep the row, or put a space after it to leave the row out."
+                )
+    if grid.separator == SPACES:
+        for line, cells in rows:
+            if len(cells) != width:
+                raise InputError(
+                    f"{place(grid.source, line)}: expected {width} cells between spaces, and found {len(cells)}. "
+                    "Write NA for a missing value, and put quotes round a name or text that has spaces."
+                )
+    return rows
+
+
+def _is_index(cells: list[str]) -> bool:
+    """Whether the cells number the rows, as pandas and R do."""
+    return cells[0] in ("0", "1") and all(cell == str(row) for row, cell in enumerate(cells, int(cells[0])))
+
+
+def _check_unnamed(grid: Grid, header: Header, position: int, cells: list[str], lines: Sequence[int]) -> None:
+    """In a text file a cell under no name means that the row has slipped. In a worksheet, text there is a remark."""
+    for line, cell in zip(lines, cells, strict=True):
+        if cell and (grid.separator or numerals.is_number(cell)):
+            commas = " If the commas are decimal marks, separate cells with semicolons and give decimal=','."
+            raise InputError(
+                f"{place(grid.source, line)}: {cell!r} is in column {position + 1}, which has no name in the header "
+                f"on line {header.line}. Name the column or remove the cell.{commas if grid.separator == ',' else ''}"
+            )
