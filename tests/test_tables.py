@@ -56,6 +56,7 @@ def workbook(tmp_path):
         "time (min)  value (mM)\n  0   5,1\n 30  -7,25\n 60   6\n",
         "# Meal 3, fasted\n# t(min) G(mM)\n0 5.1\n# 15 9\n30 -7.25\n60 6\n",
         "# time(min) value(mM)\n0,5.1\n30,-7.25\n60,6\n",
+        "time(min) value(mM)\n0 5.1 # fasting\n30 -7.25\n60 6\n",
         "# time value\n# min mM\n0 5.1\n30 -7.25\n60 6\n",
         "time (min),value (mM)\n# first day\n0,5.1\n30,-7.25\n60,6\n",
         "Glucose; run 3, fasted\n\ntime,value\nmin,mM\n0,5.1\n30,-7.25\n60,6\n",
@@ -117,6 +118,11 @@ def test_files_as_people_save_them(save, text):
         ("time,value,rep 1,rep 2\n0,2,1,3\n", "summary"),
         ("time,value,dose\n0,1,5\n1,2,10\n", "line 3: column 'dose' sorts the rows"),
         ("time,value,diet\n0,1,lean\n1,2,lean\n0,3,fat\n1,4,fat\n", "line 4: column 'diet'"),
+        ("name,value\nk1,1\nk2,2\n", "line 3: column 'name'"),
+        ("time,value,glucose\n0,1,5\n0,2,10\n1,1,5\n1,2,10\n", "line 3: column 'glucose'"),
+        ("day,time,value\n1,0,5\n2,0,6\n", "line 3: column 'day'"),
+        ("Zeit,value\n0,1\n1,2\n", "'Zeit' may hold the times"),
+        ("time;value\n0;5\n1,6\n", "line 3: '1,6' stands alone"),
         ("time,value,unit\n0,1,mM\n1,2,uM\n", "several units: mM, uM"),
         ("time,value1 (mM),value2 (uM)\n0,1,2\n", "several units"),
         ("time,value (µM)\n0,1\n".encode("cp1252"), "Save it as UTF-8"),
@@ -153,6 +159,11 @@ def test_replicate_columns_are_stacked(save, header):
     data = Dataset.read(save(f"time,{header},sd\n0,1,2,0.5\n5,,4,\n,,,1\n"), name="G")
     assert data == Dataset([1, 2, 4], [0, 0, 5], [0.5, 0.5, NAN])
     assert data.where(2) == "g.csv, line 3"
+
+
+def test_replicate_rows_may_have_labels_and_other_variables(save):
+    path = save("subject,time,G,I,lab notes\nA,0,1,20,ok\nB,0,2,31,late\nA,5,3,25,ok\nB,5,4,40,late\n")
+    assert Dataset.read(path, name="G") == Dataset([1, 2, 3, 4], [0, 0, 5, 5])
 
 
 def test_the_column_of_values(save):

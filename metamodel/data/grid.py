@@ -77,8 +77,14 @@ def _split_text(text: str, source: str, decimal: str | None) -> Grid:
     else:
         content = (line for line in lines if line.strip(" \t,;") and not is_comment(line.lstrip()))
         separator = _guess_separator(list(islice(content, HEAD)), decimal)
-    rows = enumerate(map(words, lines), 1) if separator == SPACES else _records(lines, separator, source)
+    rows = enumerate(map(_spaced, lines), 1) if separator == SPACES else _records(lines, separator, source)
     return Grid(source, [row for row in rows if any(row[1])], separator)
+
+
+def _spaced(line: str) -> list[str]:
+    """The cells of a line, without the remark that may follow them after " # "."""
+    cells = words(line)
+    return cells[: cells.index("#", 1)] if "#" in cells[1:] else cells
 
 
 def _guess_separator(lines: list[str], decimal: str | None) -> str:

@@ -7,9 +7,7 @@ from collections.abc import Iterable
 
 MISSING = frozenset({"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan"})
 
-# A decimal mark with three digits after it could as well separate thousands.
-_AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
-
+_AMBIGUOUS = re.compile(r"[+−–－-]?[1-9]\d{0,2}[.,]\d{3}")
 _GRAMMARS = {
     mark: re.compile(
         rf"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{other}'’\u00a0\u202f\u2009]\d{{3}})+)(?:[{mark}]\d*)?"
@@ -53,12 +51,13 @@ def is_quantity(cell: str) -> bool:
     return bool(_QUANTITY.match(cell))
 
 
-def proof(cells: Iterable[str], mark: str) -> str | None:
-    """The first cell that is a number only if `mark` is the decimal mark."""
+def proves(cells: Iterable[str], mark: str) -> bool:
+    """Whether some cell is a number only if `mark` is the decimal mark."""
     other = "," if mark == "." else "."
-    marked = (cell for cell in cells if ("," in cell or "." in cell) and cell.casefold() not in MISSING)
-    return next((cell for cell in marked if parse(cell, other) is None and parse(cell, mark) is not None), None)
+    marked = (cell for cell in cells if mark in cell or cell.count(other) > 1)
+    return any(not is_ambiguous(cell) and parse(cell, other) is None and is_number(cell) for cell in marked)
 
 
 def is_ambiguous(cell: str) -> bool:
-    return bool(_AMBIGUOUS.fullmatch(cell.translate(_SIGNS)))
+    """Whether the mark in `cell` could as well separate thousands: 1,234 or 1.234."""
+    return bool(_AMBIGUOUS.fullmatch(cell))

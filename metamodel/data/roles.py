@@ -22,11 +22,11 @@ _UNIT = r"units?"
 _TIME_UNIT = r"time ?units?"
 _GROUP = re.compile(
     r"(?:(?:simulation |experimental )?condition|group|treatment|dose|genotype|strain|cohort|scenario|variable|"
-    r"observable|species|analyte|quantity|parameter|excluded?|outlier|censored)s?(?: ?id| name)?"
+    r"observable|species|analyte|quantity|parameter|day|excluded?|outlier|censored)s?(?: ?id| name)?"
 )
 _HARMLESS = re.compile(
-    r"(?:note|comment|remark|description|source|reference|date|operator|n|id|index|row|no\.?|rep|replicate|repeat|"
-    r"trial|run|sample|subject|patient|donor|animal|mouse|well)s?(?: ?id)?"
+    r"(?:(?:.* )?(?:note|comment|remark)|description|source|reference|date|operator|n|id|index|row|no\.?|rep|"
+    r"replicate|repeat|trial|run|batch|sample|subject|patient|donor|animal|mouse|well)s?(?: ?id)?"
 )
 
 
@@ -50,6 +50,8 @@ def assign(table: Table, column: str | None, name: str | None) -> Roles:
     others = {position: heading for position, heading in others.items() if position not in values}
     time, time_unit = _time(table, others)
     others = {position: heading for position, heading in others.items() if position != time}
+    if time is None:
+        _check_static(table, others, values)
     values = values or _remaining_values(table, others, name)
     others = {position: heading for position, heading in others.items() if position not in values}
     _check_groups(table, others, time)
@@ -103,16 +105,26 @@ def _time(table: Table, others: dict[int, str]) -> tuple[int | None, str | None]
     if found:
         match = _TIME.fullmatch(others[found[0]]) or _TIME_AS_UNIT.fullmatch(others[found[0]])
         return found[0], match[1] if match else None
-    for position in _matching(others, r"|.*time.*|date"):
-        if any(map(is_quantity, table.columns[position])):
-            raise table.error(f"{table.label(position)} may hold the times. Name it 'time' if so, or remove it.")
     return None, None
 
 
-def _remaining_values(table: Table, others: dict[int, str], name: str | None) -> list[int]:
+def _check_static(table: Table, others: dict[int, str], values: list[int]) -> None:
+    """Times under a name that is not recognised would otherwise be lost, and the values pooled as replicates."""
+    # Beside a column that is named after its variable, other numbers are other variables.
+    standard = bool(values) and fold(table.names[values[0]]).startswith(("value", "rep"))
+    for position in (_unexplained(others) if standard else []) + _matching(others, r"|.*time.*|date"):
+        if any(map(is_quantity, table.columns[position])):
+            raise table.error(f"{table.label(position)} may hold the times. Name it 'time' if so, or remove it.")
+
+
+def _unexplained(others: dict[int, str]) -> list[int]:
     spread = f"{_SD}|{_OTHER_SPREAD}"
     known = rf"|(?:.* )?(?:{spread})|(?:{spread}) .*|{_UNIT}|{_TIME_UNIT}|{_GROUP.pattern}|{_HARMLESS.pattern}"
-    free = sorted(others.keys() - _matching(others, known))
+    return sorted(others.keys() - _matching(others, known))
+
+
+def _remaining_values(table: Table, others: dict[int, str], name: str | None) -> list[int]:
+    free = _unexplained(others)
     numeric = [at for at in free if any(map(is_quantity, table.columns[at])) or not any(table.columns[at])] or free
     if len({table.names[position] for position in numeric}) == 1:
         return numeric
@@ -152,8 +164,8 @@ def _sd(table: Table, others: dict[int, str], values: list[int]) -> int | None:
     ]
     if not found or (len(found) == 1 and (not rivals or own.startswith("value"))):
         return found[0] if found else None
-    if values[-1] + 1 in found and (rivals and len(values) == 1):
-        return values[-1] + 1
+    if rivals and len(values) == 1 and values[0] + 1 in found:
+        return values[0] + 1
     raise table.error(
         f"it is not clear which values {_listed(table, found)} belongs to. Keep one sd column, and name it "
         f"'{table.names[values[0]]} sd' or after the column that it describes."
@@ -171,16 +183,19 @@ def _unit(table: Table, what: str, stated: list[str | None], columns: list[int])
 
 def _check_groups(table: Table, others: dict[int, str], time: int | None) -> None:
     """Rows that a column sorts into groups would otherwise be pooled as replicates."""
+    unexplained = set(_unexplained(others))
     times = [""] * len(table) if time is None else table.columns[time]
+    repeated = len(set(times)) < len(times)
     for position, heading in others.items():
         cells = table.columns[position]
         if not _GROUP.fullmatch(heading):
-            exempt = _HARMLESS.fullmatch(heading) or re.fullmatch(f"{_UNIT}|{_TIME_UNIT}", heading)
-            if exempt or not heading or any(map(is_quantity, cells)):
+            if not repeated or position not in unexplained:
                 continue
-            # Under any other name, groups show as a few labels that recur, and that differ at the same time.
+            # Under any other name, groups show as labels, or a few recurring numbers, that differ at the same time.
+            if any(map(is_quantity, cells)) and (time is None or len(set(cells)) > min(10, len(cells) / 2)):
+                continue
             labelled = {(when, cell) for when, cell in zip(times, cells, strict=True) if cell}
-            if 2 * len(set(cells)) > len(cells) or len(labelled) == len({when for when, _ in labelled}):
+            if len(labelled) == len({when for when, _ in labelled}):
                 continue
         levels = list({fold(cell): cell for cell in dict.fromkeys(cells)}.values())
         if len(levels) > 1:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain, zip_longest
+from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -104,37 +104,36 @@ class Table:
     @cached_property
     def _proven_marks(self) -> set[str]:
         """The decimal marks that some cell of the table can only be read with."""
-        if not any("," in "".join(cells) for cells in self.columns) and self.separator != ";":
-            return {"."}
-        return {mark for mark in ".," if numerals.proof(self._cells_that_can_prove(mark), mark)}
+        numeric = [cells for cells in self.columns if any(map(numerals.is_quantity, cells))]
+        return {mark for mark in ".," if any(numerals.proves(cells, mark) for cells in numeric)}
 
-    def _cells_that_can_prove(self, mark: str) -> chain[str]:
-        # Searching a column for the marks as one string spares a look at each cell of most columns.
-        sign = re.compile(r",|\.\d{3}\." if mark == "," else r"\.|,\d{3},")
-        return chain.from_iterable(cells for cells in self.columns if sign.search("\n".join(cells)))
+    @cached_property
+    def _has_commas(self) -> bool:
+        return any(re.search(r"\d,\d", " ".join(cells)) for cells in self.columns)
 
     def _decimal_mark(self, column: int) -> str:
         """The column's decimal mark. 1,234 is read only where other cells show that commas are decimal marks."""
         cells = self.columns[column]
-        joined = "".join(cells)
-        if "," not in joined and ("." not in joined or numerals.proof(cells, ".")):
-            return "."
-        mark = "." if "," not in joined or numerals.proof(cells, ".") else ","
-        doubtful = ","
-        if "," not in joined:
+        if "," in "".join(cells):
+            if not numerals.proves(cells, ".") and (numerals.proves(cells, ",") or self._proven_marks == {","}):
+                self._refuse_ambiguous(column, ".")
+                return ","
+            self._refuse_ambiguous(column, ",")
+        elif (self._has_commas or self.separator == ";") and not numerals.proves(cells, "."):
             # Semicolons come from locales that write 1234 as 1.234, which is likely if 987 stands beside it.
-            suspect = self.separator == ";" and any(len(cell) == 3 and cell.isdigit() for cell in cells)
-            doubtful = "." if "," in self._proven_marks or (suspect and not self._proven_marks) else ""
-        elif mark == "," and (numerals.proof(cells, ",") or self._proven_marks == {","}):
-            doubtful = "."
-        for row, cell in enumerate(cells if doubtful else ()):
-            if doubtful in cell and numerals.is_ambiguous(cell):
+            hundreds = self.separator == ";" and any(len(cell) == 3 and cell.isdigit() for cell in cells)
+            if "," in self._proven_marks or (hundreds and not self._proven_marks):
+                self._refuse_ambiguous(column, ".")
+        return "."
+
+    def _refuse_ambiguous(self, column: int, mark: str) -> None:
+        for row, cell in enumerate(self.columns[column]):
+            if mark in cell and numerals.is_ambiguous(cell):
                 raise self.error(
-                    f"{self.label(column)} has {cell!r}, which may be {cell.replace(doubtful, '')} or "
+                    f"{self.label(column)} has {cell!r}, which may be {cell.replace(mark, '')} or "
                     f"{cell.replace(',', '.')}. Say which is the decimal mark, with decimal='.' or decimal=','.",
                     row,
                 )
-        return mark
 
 
 def read_table(path: str | Path, *, sheet: str | None = None, decimal: str | None = None) -> Table:
@@ -183,13 +182,18 @@ def _body(grid: Grid, header: Header) -> list[Row]:
                     f"{place(grid.source, line)}: {cells[0]!r} may be a label or the start of a comment. "
                     "Remove the # to keep the row, or put a space after it to leave the row out."
                 )
-    if grid.separator == SPACES:
-        for line, cells in rows:
-            if len(cells) != width:
-                raise InputError(
-                    f"{place(grid.source, line)}: expected {width} cells between spaces, and found {len(cells)}. "
-                    "Write NA for a missing value, and put quotes round a name or text that has spaces."
-                )
+    for line, cells in rows:
+        if grid.separator == SPACES and len(cells) != width:
+            raise InputError(
+                f"{place(grid.source, line)}: expected {width} cells between spaces, and found {len(cells)}. "
+                "Write NA for a missing value, and put quotes round a name or text that has spaces."
+            )
+        # In a file of semicolons, the row "30,5" would pass for a time of 30.5 with no value.
+        if len(cells) == 1 < width and "," in cells[0]:
+            raise InputError(
+                f"{place(grid.source, line)}: {cells[0]!r} stands alone in a table of {width} columns. "
+                f"Separate its cells with {grid.separator!r}, as in the other rows."
+            )
     return rows
 
 
