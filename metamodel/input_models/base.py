@@ -1,0 +1,55 @@
+"""What every kind of input model offers to the rest of the framework."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+from metamodel.spec import Label, Spec
+
+if TYPE_CHECKING:
+    import xarray as xr
+    from numpy.typing import ArrayLike
+
+    from metamodel.networks import Network
+
+
+class InputModel(Spec):
+    """One group's model of one part of the system. Register a subclass under the entry point ``metamodel.models``."""
+
+    positional: ClassVar[tuple[str, ...]] = ("name",)
+    suffix: ClassVar[str]
+    """How the name of a file from `write` ends."""
+
+    name: Label
+    doc: str = ""
+
+    @property
+    @abstractmethod
+    def parameters(self) -> tuple[str, ...]:
+        """The names of the free parameters, which backpropagation updates."""
+
+    @abstractmethod
+    def surrogate(self) -> Network:
+        """The network that stands for this model in a metamodel. It has a variable for each parameter."""
+
+    @abstractmethod
+    def updated(self, values: Mapping[str, float | str]) -> Self:
+        """A copy with these parameters fixed at these values."""
+
+    @abstractmethod
+    def simulate(
+        self,
+        parameters: Mapping[str, ArrayLike] | None = None,
+        *,
+        inputs: Mapping[str, Any] | None = None,
+        runs: int | None = None,
+        seed: int = 0,
+    ) -> xr.Dataset:
+        """Run the model alone, once for each entry of the arrays in `parameters`, along the dimension ``run``."""
+
+    @abstractmethod
+    def write(self, path: str | Path) -> None:
+        """Write the model in the form that it came in."""

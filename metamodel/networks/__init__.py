@@ -1,0 +1,8 @@
+"""Bayesian networks, static and dynamic, as users write them."""
+
+from metamodel.networks.clock import Clock
+from metamodel.networks.network import Network
+from metamodel.networks.switch import Switch
+from metamodel.networks.variable import Normal, Variable
+
+__all__ = ["Clock", "Network", "Normal", "Switch", "Variable"]

@@ -1,0 +1,53 @@
+"""The evenly spaced slices of a dynamic network."""
+
+from __future__ import annotations
+
+from decimal import Decimal
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from pydantic import Field
+
+from metamodel.errors import InputError
+from metamodel.formulas.units import conversion
+from metamodel.spec import Real, Spec, Unit, Whole
+
+MAX_SLICES = 10_000_000
+
+
+class Clock(Spec):
+    """`count` slices, `step` apart, from `start`."""
+
+    start: Real = 0.0
+    step: Real = Field(default=1.0, gt=0)
+    count: Whole = Field(ge=1, le=MAX_SLICES)
+    unit: Unit | None = None
+
+    @property
+    def times(self) -> NDArray[np.float64]:
+        """The time of each slice, as one would write it: three steps of 0.1 are 0.3."""
+        times: NDArray[np.float64] = self.start + self.step * np.arange(self.count, dtype=float)
+        decimals = max(-int(Decimal(repr(number)).as_tuple().exponent) for number in (self.start, self.step))
+        return times.round(decimals) if 0 <= decimals < 15 else times
+
+    def positions(self, times: ArrayLike, unit: str | None = None) -> NDArray[np.float64]:
+        """Where the times lie, counted in slices. One within rounding of a slice is on it."""
+        times = np.asarray(times, dtype=float) * (conversion(unit, self.unit) if unit else 1.0)
+        positions = (times - self.start) / self.step
+        nearest = positions.round()
+        return np.where(abs(positions - nearest) < 1e-6, nearest, positions)
+
+    def outside(self, positions: NDArray[np.float64]) -> NDArray[np.bool_]:
+        """Which of the positions lie before the first slice or after the last."""
+        return ~((positions >= 0) & (positions <= self.count - 1))
+
+    def slices(self, times: ArrayLike) -> NDArray[np.intp]:
+        """The index of the slice at each time."""
+        positions = self.positions(times)
+        if (wrong := self.outside(positions) | (positions != positions.round())).any():
+            raise InputError(f"there is no slice at time {np.asarray(times)[wrong][0]:g}. The clock runs {self}.")
+        return positions.astype(np.intp)
+
+    def __str__(self) -> str:
+        end = self.start + self.step * (self.count - 1)
+        return f"from {self.start:g} to {end:g}{f' {self.unit}' if self.unit else ''} in steps of {self.step:g}"

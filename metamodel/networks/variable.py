@@ -1,0 +1,83 @@
+"""One normal variable of a network, or a reference variable."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, model_validator
+
+from metamodel.errors import InputError, Place
+from metamodel.formulas import Formula, Number
+from metamodel.formulas.units import conversion
+from metamodel.spec import Expression, Real, Spec, Spread, Unit
+
+Role = Literal["parameter", "input", "output"]
+Phase = tuple[Place, Formula, Formula | None]
+"""The place in a declaration, the mean and the sd."""
+
+
+class Normal(Spec):
+    """A mean and an sd. As a `first`, it overrides those that it gives."""
+
+    mean: Expression | None = None
+    sd: Spread | None = None
+
+
+First = Annotated[tuple[Normal, ...], BeforeValidator(lambda one: one if isinstance(one, list | tuple) else [one])]
+"""Overrides for the first slice or, as a list, for each of the first few."""
+
+
+class Variable(Spec):
+    """A variable that is normal, given those in its `mean`. An `sd` of 0 makes it deterministic.
+
+    `lower` and `upper` state the physical range and do not truncate. `calibrated` says that the distribution came
+    from data, which a coupler must then not discard. `molar_mass` is in g/mol unless it has a unit.
+    """
+
+    mean: Expression | None = None
+    sd: Spread | None = None
+    first: First = ()
+    static: bool = False
+    role: Role = "output"
+    unit: Unit | None = None
+    doc: str = ""
+    lower: Real | None = None
+    upper: Real | None = None
+    molar_mass: Expression | None = None
+    calibrated: bool = False
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        missing = [name for name in ("mean", "sd") if getattr(self, name) is None]
+        if missing and not (self.role == "input" and len(missing) == 2 and not self.first):
+            raise InputError(
+                f"{missing[0]!r} is missing. Give a mean and an sd (0 is deterministic); only an input needs neither."
+            )
+        if self.static and self.first:
+            raise InputError("a static variable has no first slice. Remove 'first' or 'static'.", ("first",))
+        if self.lower is not None and self.upper is not None and self.lower > self.upper:
+            raise InputError(f"lower ({self.lower:g}) is above upper ({self.upper:g}). Swap them.", ("lower",))
+        if self.molar_mass is not None and not (self.grams_per_mole or 0) > 0:
+            raise InputError("give a positive number, such as 180.16 g/mol.", ("molar_mass",))
+        return self
+
+    @property
+    def grams_per_mole(self) -> float | None:
+        """The molar mass as a number."""
+        mass = self.molar_mass
+        if not isinstance(mass, Number):
+            return None
+        if mass.unit in ("Da", "kDa"):  # the mass of one molecule, which is the same number
+            return mass.value * conversion(mass.unit, "Da")
+        return mass.value * conversion(mass.unit or "g/mol", "g/mol")
+
+    @property
+    def phases(self) -> list[Phase]:
+        """The conditional in each slice that `first` covers, then in all the rest. Empty if there is none."""
+        return phases(self.mean, self.sd, self.first) if self.mean is not None else []
+
+
+def phases(mean: Formula, sd: Formula | None, first: First) -> list[Phase]:
+    """Fill in what each entry of `first` leaves out, and end with the conditional of all later slices."""
+    early = [(("first", index), one.mean or mean, one.sd or sd) for index, one in enumerate(first)]
+    return [*early, ((), mean, sd)]
