@@ -1,0 +1,122 @@
+"""The two things that a metamodel compiles to: series of nodes, and factors over them."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from metamodel.errors import InputError, Place
+from metamodel.formulas import Formula, Name, Number, names
+from metamodel.networks import Clock, Variable
+
+REFERENCES = "ref"
+FLAT = Number(math.inf)
+"""The sd of a variable that has no prior."""
+
+
+@dataclass(frozen=True)
+class Series:
+    """A variable in the joint graph: one node for each slice of its clock, or a single one if it has no clock.
+
+    A `hidden` series is a coupler's working variable, which no result shows.
+    """
+
+    name: str
+    variable: Variable
+    clock: Clock | None
+    start: int
+    hidden: bool = False
+
+    @property
+    def model(self) -> str:
+        """The model that it belongs to, or ``ref``."""
+        return self.name.partition(".")[0]
+
+    @property
+    def local_name(self) -> str:
+        """Its name within that model."""
+        return self.name.partition(".")[2]
+
+    @property
+    def count(self) -> int:
+        """The number of its nodes."""
+        return self.clock.count if self.clock else 1
+
+    @property
+    def nodes(self) -> slice:
+        """Where its nodes lie among those of the graph."""
+        return slice(self.start, self.start + self.count)
+
+    @property
+    def times(self) -> NDArray[np.float64]:
+        """The time of each node, in the unit of its clock. A static variable's is NaN."""
+        return self.clock.times if self.clock else np.full(1, np.nan)
+
+    def at(self, position: float) -> str:
+        """A phrase that names one node."""
+        return f"{self.name} at time {self.clock.start + self.clock.step * position:g}" if self.clock else self.name
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a factor came from. Factors with equal origins are tested for conflict together."""
+
+    kind: Literal["model", "reference", "coupler", "evidence"]
+    label: str
+    variables: tuple[str, ...]
+    """The variables that it is about."""
+    place: Place
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    """One normal term of the joint density at each of the `positions`, which count slices of the `clock`.
+
+    With a `target` it is a conditional, ``target ~ N(mean + values, sd)``. Without one it is an observation,
+    ``values ~ N(mean, sd)``. Entries of `sds` that are not NaN take the place of `sd`. A `check` is no part of the
+    density: it is an observation that should hold if nothing is in conflict.
+    """
+
+    origin: Origin
+    target: str | None
+    mean: Formula
+    sd: Formula
+    clock: Clock | None
+    positions: NDArray[np.float64]
+    values: NDArray[np.float64] | None = None
+    sds: NDArray[np.float64] | None = None
+    check: bool = False
+
+    @cached_property
+    def structure(self) -> str:
+        """Equal for factors that differ at most in their `values` and `sds`."""
+        return repr((self.target, self.mean, self.sd, self.clock, self.check, hash(self.positions.tobytes())))
+
+    @cached_property
+    def reads(self) -> tuple[Name, ...]:
+        """The variables and constants in its formulas, each lag once."""
+        return tuple(dict.fromkeys([*names(self.mean), *names(self.sd)]))
+
+    def locate(self, series: Series, lag: int) -> NDArray[np.float64]:
+        """The positions on the series' own clock that this factor reads. A lag counts the factor's slices."""
+        if series.clock is None:
+            return np.zeros(len(self.positions))
+        if self.clock is None:
+            raise InputError(f"a static variable cannot depend on {series.name}, which has slices. Remove 'static'.")
+        positions = self.positions - lag
+        if lag and (positions < 0).any():
+            needed = "a 'first' with a mean" if lag == 1 else f"a 'first' that lists means for {lag} slices"
+            raise InputError(f"{Name(series.name, lag)} reaches before the first slice. Give {needed}, without it.")
+        if series.clock is self.clock or series.clock == self.clock:
+            return positions
+        if (series.clock.unit is None) != (self.clock.unit is None):
+            raise InputError(f"only one of the two clocks that meet at {series.name} has a unit. Give both a unit.")
+        positions = series.clock.positions(self.clock.start + self.clock.step * positions, self.clock.unit)
+        if series.clock.outside(positions).any():
+            raise InputError(f"{series.name} runs {series.clock}, but is needed {self.clock}. Make its clock longer.")
+        return positions

@@ -1,0 +1,171 @@
+"""The factor graph of a metamodel: what every engine, test and drawing starts from."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import product
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from metamodel.errors import InputError, at, unknown
+from metamodel.formulas import Formula, Name, Number, substitute
+from metamodel.graph.factor import FLAT, REFERENCES, Factor, Series
+from metamodel.networks import Clock, Switch
+
+MAX_NODES = 20_000_000
+MAX_SCENARIOS = 256
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """One state of every switch, with its prior probability and the constants that follow."""
+
+    probability: float
+    states: dict[str, str]
+    constants: dict[str, float]
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """Series and the factors over them. Constants stay symbolic in the factors, so changing one compiles nothing.
+
+    `own` holds the conditionals as the surrogates declare them, before couplers replace any. `memo` is shared by
+    graphs that differ only in numbers or evidence: an engine keeps there what it can use again.
+    """
+
+    clock: Clock | None
+    series: dict[str, Series]
+    own: tuple[Factor, ...]
+    factors: tuple[Factor, ...]
+    checks: tuple[Factor, ...]
+    constants: dict[str, float]
+    switches: dict[str, Switch]
+    memo: dict[Any, Any] = field(default_factory=dict)
+
+    def __getitem__(self, variable: str | Name) -> Series:
+        name = variable.name if isinstance(variable, Name) else str(variable).replace("`", "")
+        if name in self.switches:
+            raise InputError(f"{name} is a switch, not a normal variable. Fix it with its 'value'.")
+        if name not in self.series:
+            raise unknown("variable", name, (series.name for series in self.shown))
+        return self.series[name]
+
+    @property
+    def size(self) -> int:
+        """The number of nodes."""
+        last = next(reversed(self.series.values()))
+        return last.start + last.count
+
+    @property
+    def shown(self) -> list[Series]:
+        """The variables that the user declared."""
+        return [series for series in self.series.values() if not series.hidden]
+
+    def nodes(self, variable: str | Name, time: ArrayLike | None = None) -> NDArray[np.intp]:
+        """A variable's nodes, at the given times or at all. For one time, or a static variable, the array is 0-d."""
+        series = self[variable]
+        if series.clock is None:
+            return np.array(series.start)
+        with at(series.name):
+            return np.asarray(series.start + (np.arange(series.count) if time is None else series.clock.slices(time)))
+
+    def node(self, variable: str | Name, time: float | None = None) -> int:
+        """A variable's node at one time, by default the last."""
+        return int(self[variable].nodes.stop) - 1 if time is None else int(self.nodes(variable, time))
+
+    def describe(self, node: int) -> str:
+        """A phrase that names a node."""
+        series = next(series for series in self.series.values() if node < series.nodes.stop)
+        return series.at(node - series.start)
+
+    def scenarios(self) -> Iterator[Scenario]:
+        """Each combination of the switches' states that is possible."""
+        choices = {name: switch.probabilities for name, switch in self.switches.items()}
+        if math.prod(map(len, choices.values())) > MAX_SCENARIOS:
+            raise InputError(f"the switches have more than {MAX_SCENARIOS} combinations. Give some of them a value.")
+        for combination in product(*choices.values()):
+            states, constants = dict(zip(choices, combination, strict=True)), dict(self.constants)
+            for name, state in states.items():
+                model = name.partition(".")[0]
+                constants |= {f"{model}.{key}": value for key, value in self.switches[name].states[state].items()}
+            yield Scenario(math.prod(choices[name][state] for name, state in states.items()), states, constants)
+
+    def conditionals(self, name: str) -> list[Factor]:
+        """The factors that define a variable."""
+        return [factor for factor in self.factors if factor.target == name]
+
+    def prior(self, name: str) -> list[Factor]:
+        """The conditionals that say where a variable lies. Those that carry on its own past only say how it drifts."""
+        return [factor for factor in self.conditionals(name) if all(read.name != name for read in factor.reads)]
+
+    def behind(self, name: str) -> list[str]:
+        """The variables of models that a reference stands for. A model's variable stands for itself."""
+        seen, queue = {name}, [name]
+        for current in queue:
+            for factor in self.conditionals(current) if self.series[current].model == REFERENCES else ():
+                found = [r.name for r in factor.reads if r.name in self.series and r.name not in seen]
+                queue += dict.fromkeys(found)
+                seen.update(found)
+        return [current for current in queue if self.series[current].model != REFERENCES]
+
+    def downstream(self, sources: Iterable[str]) -> set[str]:
+        """These variables, and all whose conditionals depend on them."""
+        children: dict[str, set[str]] = {}
+        for factor in self.factors:
+            for read in factor.reads if factor.target else ():
+                children.setdefault(read.name, set()).add(str(factor.target))
+        reached, queue = set(sources), list(sources)
+        for current in queue:
+            queue += children.get(current, set()) - reached
+            reached |= children.get(current, set())
+        return reached
+
+    def flat(self) -> list[str]:
+        """The variables that have no distribution of their own."""
+        return [factor.target for factor in self.factors if factor.target and factor.sd == FLAT]
+
+    def cut_off(self) -> list[str]:
+        """The parameters that a coupler replaces, or separates from a variable that they acted on."""
+        before, kept = replace(self, factors=self.own), set(self.factors)
+        replaced = {factor.target for factor in self.own if factor not in kept}
+        return [
+            name
+            for name, series in self.series.items()
+            if replaced and series.variable.role == "parameter"
+            if name in replaced or before.downstream([name]) - self.downstream([name])
+        ]
+
+    def alone(self) -> Graph:
+        """The surrogates with no references, couplers or evidence. Every node keeps its place."""
+        defined = {factor.target for factor in self.own}
+        blank = (
+            replace(factor, mean=Number(0.0), sd=FLAT, values=None, sds=None)
+            for factor in self.factors
+            if factor.target and factor.target not in defined
+        )
+        return replace(self, factors=(*self.own, *blank), checks=())
+
+    def with_shadows(self) -> tuple[Graph, Mapping[str, str]]:
+        """Add a copy of each surrogate that runs on the joint graph's inputs. Also returns the name of each copy."""
+        series = dict(self.series)
+        copies = {
+            f.target: f"{f.target}.alone" for f in self.own if f.target and self[f.target].variable.role != "input"
+        }
+        for name, copy in copies.items():
+            series[copy] = replace(
+                series[name], name=copy, start=next(reversed(series.values())).nodes.stop, hidden=True
+            )
+
+        def renamed(formula: Formula) -> Formula:
+            return substitute(formula, lambda symbol: Name(copies.get(symbol.name, symbol.name), symbol.lag))
+
+        shadows = (
+            replace(factor, target=copies[factor.target], mean=renamed(factor.mean), sd=renamed(factor.sd))
+            for factor in self.own
+            if factor.target in copies
+        )
+        return replace(self, series=series, factors=(*self.factors, *shadows), memo={}), copies

@@ -1,0 +1,110 @@
+"""The values that evidence and the `set` coupler take: one for all slices, one for each time, or a table."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import replace
+from numbers import Real
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import PlainValidator, model_validator
+
+from metamodel.data import Dataset
+from metamodel.errors import InputError, at
+from metamodel.formulas import Number
+from metamodel.formulas.units import conversion
+from metamodel.graph.factor import Series
+from metamodel.spec import Expression, File, Spec
+
+
+def _dataset(values: Any) -> Dataset:
+    if isinstance(values, Dataset):
+        return values
+    if isinstance(values, Mapping):
+        return Dataset.from_mapping(values)
+    if hasattr(values, "iloc"):
+        return Dataset.from_frame(values)
+    if isinstance(values, list | tuple | np.ndarray):
+        return Dataset(np.asarray(values))
+    raise InputError(f"expected a mapping from time to value, but got {values!r:.60}. For one number, use 'value'.")
+
+
+class Readings(Spec):
+    """Exactly one of `value`, `values` and `file`. `column`, `sheet` and `decimal` say how to read the file.
+
+    `values` is a mapping from time to value, a `Dataset`, a pandas table, or a list with an entry for each slice.
+    """
+
+    value: Expression | None = None
+    values: Annotated[Dataset, PlainValidator(_dataset)] | None = None
+    file: File | None = None
+    column: str | None = None
+    sheet: str | None = None
+    decimal: Literal[".", ","] | None = None
+    _table: Dataset | None = None
+
+    @property
+    @abstractmethod
+    def subject(self) -> str:
+        """The variable that the values are of."""
+
+    @model_validator(mode="after")
+    def _read(self) -> Self:
+        if sum(given is not None for given in (self.value, self.values, self.file)) != 1:
+            raise InputError("give exactly one of 'value' (every slice), 'values' (time to value) and 'file'.")
+        if self.value is not None and not isinstance(self.value, Number):
+            raise InputError(f"expected a number, but got {self.value!s:.60}.", ("value",))
+        if self.file is None and (self.column or self.sheet or self.decimal):
+            raise InputError("'column', 'sheet' and 'decimal' say how to read a 'file'. Remove them, or give one.")
+        if self.file is not None and self._table is None:
+            with at("file"):
+                name = self.subject.partition(".")[2]
+                self._table = Dataset.read(
+                    self.file, column=self.column, name=name, sheet=self.sheet, decimal=self.decimal
+                )
+        return self
+
+    @property
+    def key(self) -> str:
+        """Which of the three fields holds the values."""
+        return "value" if self.value is not None else "values" if self.values is not None else "file"
+
+    def dataset(self, series: Series) -> Dataset:
+        """The values and any sds in the variable's unit, and their times in the unit of its clock."""
+        table = self.values or self._table
+        if table is None:
+            assert isinstance(self.value, Number)
+            table = Dataset(np.full(series.count, self.value.value), unit=self.value.unit)
+        clock, unit, mass = series.clock, series.variable.unit, series.variable.grams_per_mole
+        if clock is None and table.times is not None:
+            raise InputError(f"{series.name} is static, so its values have no times. Give a 'value', or a list.")
+        if clock is not None and table.times is None and len(table.values) != clock.count:
+            raise InputError(
+                f"there are {len(table.values)} values and no times, but {series.name} has {clock.count} slices. "
+                "Give the time of each value."
+            )
+        if clock is not None and table.times is None and table.source:
+            raise InputError(f"{table.source} has no column 'time', which {series.name} needs. Add or rename one.")
+        for written, declared in ((table.unit, unit), (table.sd_unit, unit), (table.time_unit, clock and clock.unit)):
+            if written and declared and written != declared and written.isupper() and written == declared.upper():
+                raise InputError(
+                    f"the unit {written} may be {declared} in capitals, or another unit. Write {declared}."
+                )
+        times = clock.times if clock and table.times is None else table.times
+        if clock and table.time_unit and times is not None:
+            times = times * conversion(table.time_unit, clock.unit)
+        values = table.values * conversion(table.unit or unit, unit, mass)
+        sd = None if table.sd is None else table.sd * conversion(table.sd_unit or table.unit or unit, unit, mass)
+        return replace(table, values=values, times=times, sd=sd, unit=unit, sd_unit=None, time_unit=None)
+
+
+def readings(data: Any) -> dict[str, Any]:
+    """The field of `Readings` that holds this kind of data."""
+    if isinstance(data, Path) or (isinstance(data, str) and not data.lstrip("+-")[:1].isdigit()):
+        return {"file": data}
+    if isinstance(data, str):  # "5 mM" is a value, and "2024 run.csv" a file
+        return {"file" if Path(data).suffix[1:].isalpha() or Path(data).exists() else "value": data}
+    return {"value" if isinstance(data, Real | Number) else "values": data}

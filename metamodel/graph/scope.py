@@ -1,0 +1,129 @@
+"""What a coupler, a reference or a piece of evidence sees while a metamodel is compiled."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from metamodel.errors import InputError, at, unknown
+from metamodel.formulas import Formula, Name, Number, names, quantities
+from metamodel.formulas.dimensions import Measured, measure
+from metamodel.formulas.units import parse_unit
+from metamodel.graph.factor import FLAT, REFERENCES, Factor, Origin, Series
+from metamodel.graph.graph import MAX_NODES, Graph
+from metamodel.networks import Clock, Variable
+from metamodel.networks.network import BUILT_IN
+
+Conditional = tuple[Formula, Formula]
+"""A mean and an sd."""
+
+
+class Scope:
+    """Looks names up, checks and converts units, and makes factors."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.phases: dict[str, list[Conditional]] = {}
+        """Each variable's own conditional in its first slices; the last entry holds in all the rest."""
+
+    def __getitem__(self, name: str) -> Series:
+        return self.graph[name]
+
+    def declare(self, name: str, variable: Variable, clock: Clock | None, *, hidden: bool = False) -> Series:
+        """Add a variable to the graph."""
+        start = self.graph.size if self.graph.series else 0
+        self.graph.series[name] = series = Series(name, variable, None if variable.static else clock, start, hidden)
+        if series.nodes.stop > MAX_NODES:
+            raise InputError(f"variables times slices come to more than {MAX_NODES:,}. Use a coarser or shorter clock.")
+        return series
+
+    def working_variable(self, like: Series, clock: Clock | None) -> Series:
+        """Add a hidden variable with the unit of another. The coupler must `define` it."""
+        variable = Variable(mean=0, sd=0, unit=like.variable.unit, molar_mass=like.variable.molar_mass)
+        return self.declare(f"{REFERENCES}.coupler.{len(self.graph.series)}", variable, clock, hidden=True)
+
+    def convert(self, formula: Formula, target: Series, local: Mapping[str, Formula] | None = None) -> Formula:
+        """Check a formula's names and dimension, and give it in the target's unit.
+
+        `local` names stand for formulas that are in that unit already.
+        """
+        goal = self._measured(target, Name(target.name))
+
+        def lookup(symbol: Name) -> Measured:
+            name = symbol.name
+            if name in self.graph.series:
+                return self._measured(self.graph.series[name], symbol)
+            known = {**BUILT_IN, **(local or {})}
+            if name not in known and not self._is_constant(name):
+                if name in self.graph.switches:
+                    raise InputError(f"{name} is a switch. Let its states set a constant, and use that.")
+                raise unknown("name", name, [*(s.name for s in self.graph.shown), *self.graph.constants, *known])
+            if symbol.lag:
+                raise InputError(f"{name} is not a variable, so it has no earlier slice. Remove the lag.")
+            if local and name in local:
+                return Measured(local[name], goal.unit, name, goal.molar_mass)
+            unit = target.clock.unit if name == "time" and target.clock else None
+            return Measured(known.get(name, symbol), parse_unit(unit), name)
+
+        return measure(formula, lookup).to(goal)
+
+    def amount(self, formula: Formula, target: Series) -> Formula:
+        """Like `convert`, for an sd or a value: where nothing in it has a unit, it is in the target's."""
+        if isinstance(formula, Number) and not formula.unit:
+            return formula
+        if quantities(formula) or any(s.name in self.graph.series or s.name == "time" for s in names(formula)):
+            return self.convert(formula, target)
+        return self.convert(formula, replace(target, variable=Variable(mean=0, sd=0)))
+
+    def define(self, origin: Origin, target: Series, phases: Sequence[Conditional]) -> list[Factor]:
+        """The factors that give a variable one conditional in each of its first slices, and the last in the rest."""
+        if target.clock is None and len(phases) > 1:
+            raise InputError(
+                f"{target.name} has no slices, so it has no 'first'. Remove that, or add a clock ('time')."
+            )
+        return [
+            self.checked(Factor(origin, target.name, mean, sd, target.clock, positions))
+            for (mean, sd), positions in zip(phases, self.split(target, len(phases)), strict=False)
+        ]
+
+    def split(self, target: Series, phases: int) -> Iterable[np.ndarray]:
+        """The positions that each phase covers, as far as the clock runs."""
+        positions = np.arange(target.count, dtype=float)
+        return (part for part in np.split(positions, range(1, phases)) if len(part))
+
+    def own(self, target: Series, phase: int) -> Conditional:
+        """A variable's own conditional in a given slice. Its sd is `FLAT` if it has none."""
+        phases = self.phases[target.name]
+        return phases[min(phase, len(phases) - 1)]
+
+    def checked(self, factor: Factor) -> Factor:
+        """The factor, once it is known to read only slices that exist."""
+        for read in factor.reads:
+            if read.name in self.graph.series:
+                if read.lag and self.graph.clock is None:
+                    raise InputError(f"{read} needs a clock. Add one, as in time: {{step: 1, count: 10}}.")
+                factor.locate(self.graph.series[read.name], read.lag)
+            elif read.name == "time" and factor.clock is None:
+                raise InputError("a static variable cannot depend on time. Remove 'static', or add a clock.")
+        return factor
+
+    def reference(self, series: Series) -> list[Conditional]:
+        """The phases of a reference variable, with its formulas checked and converted."""
+        phases = []
+        for place, mean, sd in series.variable.phases:
+            assert sd is not None
+            with at(*place, "mean"):
+                mean = self.convert(mean, series) if names(mean) else self.amount(mean, series)
+            with at(*place, "sd"):
+                phases.append((mean, self.amount(sd, series)))
+        return phases or [(Number(0.0), FLAT)]
+
+    def _is_constant(self, name: str) -> bool:
+        model, _, local = name.partition(".")
+        switches = (switch for key, switch in self.graph.switches.items() if key.startswith(f"{model}."))
+        return name in self.graph.constants or any(local in switch.constants for switch in switches)
+
+    def _measured(self, series: Series, symbol: Name) -> Measured:
+        return Measured(symbol, parse_unit(series.variable.unit), series.name, series.variable.grams_per_mole)
