@@ -1,0 +1,5 @@
+"""Step 3 of metamodeling: each input model comes back with its parameters updated."""
+
+from metamodel.backpropagation.updated import Updated, backpropagate
+
+__all__ = ["Updated", "backpropagate"]

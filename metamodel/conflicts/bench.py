@@ -1,0 +1,130 @@
+"""Tests of groups of factors against the rest of a linear graph, with a known rate of false alarms.
+
+If the graph is right, its observations' standardised surprises are independent standard normals. Removing a group
+lowers their sum of squares by a chi-square variable, with as many degrees of freedom as there are surprises fewer. That
+sees any misfit, but spreads thin over many slices. So the likeliest one, a constant bias, has a test of its own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import chdtrc
+
+from metamodel.conflicts.groups import Group
+from metamodel.graph import Factor, Graph
+from metamodel.graph.graph import Scenario
+from metamodel.inference.exact import Factorisation, System
+from metamodel.inference.marginals import Floats
+from metamodel.progress import progress
+
+MOST_SIMULATIONS, FEWEST_SIMULATIONS = 4000, 400
+SIMULATED_ROWS = 200_000_000
+"""The budget of the correction, in rows times tests times simulations: about two seconds."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One test. With no degrees of freedom the rest of the graph says nothing, and the p-values are NaN."""
+
+    statistic: float = np.nan
+    freedom: int = 0
+    p_alone: float = np.nan
+    p: float = np.nan
+
+
+class _Test:
+    def __init__(self, whole: Factorisation, rest: Factorisation, bands: list[slice]) -> None:
+        self.whole, self.rest, self.freedom = whole, rest, whole.freedom - rest.freedom
+        directions = []
+        for rows in bands:
+            bias = np.zeros(whole.rows.count)
+            bias[rows] = 1.0
+            effect = whole.surprises(bias)
+            size, noise = np.linalg.norm(effect), whole.noise[rows].max()
+            if size > 0 and (noise == 0 or size * noise > 1e-10):
+                directions.append(effect / size)
+        basis, spread, _ = np.linalg.svd(
+            np.reshape(directions, (len(directions), whole.freedom)).T, full_matrices=False
+        )
+        self.biases = basis[:, spread > 1e-7]
+
+    def statistics(self, offsets: Floats) -> tuple[float, float]:
+        offsets = offsets[: self.whole.rows.count]
+        surprises, others = self.whole.surprises(offsets), self.rest.surprises(offsets[: self.rest.rows.count])
+        along = surprises @ self.biases
+        return max(0.0, float(surprises @ surprises - others @ others)), float(along @ along)
+
+    def p(self, misfit: Floats | float, bias: Floats | float) -> Floats:
+        overall = chdtrc(self.freedom, misfit)
+        if not 0 < self.biases.shape[1] < self.freedom:
+            return np.asarray(overall)
+        return np.asarray(np.minimum(1, 2 * np.minimum(overall, chdtrc(self.biases.shape[1], bias))))
+
+
+class Bench:
+    """The graph in one state of its switches, less the factors that are `ignored`."""
+
+    def __init__(self, graph: Graph, scenario: Scenario, ignored: Sequence[Factor] = ()) -> None:
+        self.graph, self.scenario, self.ignored = graph, scenario, ignored
+        self.bands: dict[Factor, slice] = {}
+        self.plain, self.offsets = self._prepare(graph)
+        # Checks get a system of their own, since they make far more of the graph lead to an observation.
+        self.checked = self.plain
+        if graph.checks:
+            self.checked, self.offsets = self._prepare(replace(graph, factors=(*graph.factors, *graph.checks)))
+
+    def _prepare(self, graph: Graph) -> tuple[Factorisation, Floats]:
+        system = System.of(graph)
+        self.bands |= {factor: band.rows for factor, band in zip(graph.factors, system.rows.bands, strict=True)}
+        factorisation, offsets = system.prepare(graph, self.scenario)
+        return self._without(factorisation, self.ignored), offsets
+
+    def _without(self, factorisation: Factorisation, factors: Sequence[Factor]) -> Factorisation:
+        removed: NDArray[np.bool_] = np.zeros(factorisation.rows.count, bool)
+        for factor in factors:
+            removed[self.bands[factor]] = True
+        return factorisation.without(removed) if factors else factorisation
+
+    def _test(self, group: Group) -> _Test | None:
+        bands = [self.bands[factor] for factor in group.factors]
+        if group.kind == "driver":
+            whole = self._without(self.checked, [check for check in self.graph.checks if check not in group.factors])
+            rest = self.plain
+        elif any(self.plain.leads_to_observation(rows) for rows in bands):
+            whole, rest = self.plain, self._without(self.plain, group.factors)
+        else:
+            return None
+        return _Test(whole, rest, bands) if whole.freedom > rest.freedom else None
+
+    def run(self, groups: Sequence[Group], level: float) -> list[Outcome]:
+        """Test each group, and correct for their number."""
+        outcomes = []
+        for group in progress(groups, "Testing for conflicts"):
+            outcome = Outcome()
+            if test := self._test(group):
+                misfit, bias = test.statistics(self.offsets)
+                outcome = Outcome(misfit, test.freedom, float(test.p(misfit, bias)))
+            outcomes.append(outcome)
+        testable = [group for group, outcome in zip(groups, outcomes, strict=True) if outcome.freedom]
+        alone = np.array([outcome.p_alone for outcome in outcomes])
+        corrected = np.minimum(1, alone * len(testable))
+        # The tests share their data, often wholly, so Bonferroni's bound is loose. Where that could decide a verdict,
+        # find how small the least p-value is when nothing is in conflict (Westfall and Young's min-p).
+        if ((alone < level) & (corrected >= level)).any():
+            count = min(MOST_SIMULATIONS, SIMULATED_ROWS // (len(self.offsets) * len(testable)))
+            if count >= FEWEST_SIMULATIONS:
+                as_small = np.searchsorted(self._least_p(testable, count), alone, side="right")
+                corrected = np.clip((as_small + 1) / (count + 1), alone, corrected)
+        return [replace(outcome, p=float(p)) for outcome, p in zip(outcomes, corrected, strict=True)]
+
+    def _least_p(self, groups: Sequence[Group], count: int) -> Floats:
+        least, noise = np.ones(count), self.checked.noise
+        for test in filter(None, map(self._test, progress(groups, "Correcting for the number of tests"))):
+            rng = np.random.default_rng(0)  # every test must see the same simulations
+            statistics = [test.statistics(noise * rng.standard_normal(len(noise))) for _ in range(count)]
+            least = np.minimum(least, test.p(*np.transpose(statistics)))
+        return np.sort(least)

@@ -1,0 +1,90 @@
+"""The table of conflicts: each group's verdict, beside the paper's overlap where that is least."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from metamodel.conflicts.bench import Bench, Outcome
+from metamodel.conflicts.groups import Group, groups
+from metamodel.errors import InputError
+from metamodel.inference import Posterior
+from metamodel.inference.tables import is_shifted
+
+COLUMNS = [
+    *("source", "variable", "time", "overlap", "p", "verdict", "shifted", "overlap_same_inputs"),
+    *("kind", "statistic", "freedom", "p_alone", "note"),
+]
+_IN_CONFLICT = {
+    "input": "The evidence contradicts the declared prior of this input. If its values are given rather than "
+    "measured, use a set coupler. The other tests leave this prior out.",
+    "driver": "The driver and the variable's own model disagree.",
+    "parameter": "The other models and the evidence contradict this prior.",
+    "coupler": "The rest of the metamodel contradicts this coupler.",
+    "evidence": "The rest of the metamodel contradicts these data.",
+}
+
+
+def conflict_table(posterior: Posterior, level: float) -> pd.DataFrame:
+    """See `Posterior.conflicts`. Inferred switches are taken in their likeliest state."""
+    if not 0 < level < 1:
+        raise InputError(f"level is the chance of a false alarm, between 0 and 1, but is {level}.")
+    graph, states = posterior.graph, posterior.solution.states[posterior.after.weights.argmax()]
+    scenario = next(scenario for scenario in graph.scenarios() if scenario.states == states)
+    every = groups(graph)
+    outcomes = dict(zip(every, Bench(graph, scenario).run(every, level), strict=True))
+    # An input observed far from its declared prior would put everything around it in conflict. Say it once.
+    if given := [group for group, outcome in outcomes.items() if group.kind == "input" and outcome.p < level]:
+        rest = [group for group in every if group not in given]
+        bench = Bench(graph, scenario, [factor for group in given for factor in group.factors])
+        outcomes |= dict(zip(rest, bench.run(rest, level), strict=True))
+    rows = [_row(posterior, group, outcome, level) for group, outcome in outcomes.items()]
+    return pd.DataFrame(sorted(rows, key=_severity), columns=COLUMNS)
+
+
+def _row(posterior: Posterior, group: Group, outcome: Outcome, level: float) -> dict[str, Any]:
+    verdict = "untestable" if not outcome.freedom else "conflict" if outcome.p < level else "consistent"
+    name, node = _least_overlap(posterior, group)
+    series, after, before = posterior.graph[name], posterior.after[node], posterior.before[node]
+    shifted = series.variable.role == "parameter" and bool(is_shifted(before, after))
+    notes = [_IN_CONFLICT[group.kind]] if verdict == "conflict" else []
+    if shifted:
+        alone_too = not is_shifted(posterior.same_inputs[node], after)
+        cause = ", as it does in its model alone under the same inputs" if alone_too else ""
+        notes.append(f"The parameter has shifted far from its own model's belief{cause}.")
+    return vars(outcome) | {
+        "source": group.origin.label,
+        "variable": name,
+        "time": series.times[node - series.start],
+        "overlap": float(after.overlap(before)),
+        "verdict": verdict,
+        "shifted": shifted,
+        "overlap_same_inputs": float(after.overlap(posterior.same_inputs[node])),
+        "kind": group.kind,
+        "note": " ".join(notes),
+    }
+
+
+def _least_overlap(posterior: Posterior, group: Group) -> tuple[str, int]:
+    """The variable and node that have changed most, among those of the models that the group is about."""
+    graph, candidates = posterior.graph, []
+    for name in [behind for own in group.origin.variables for behind in graph.behind(own) or [own]]:
+        after, before = posterior.after[graph[name].nodes], posterior.before[graph[name].nodes]
+        if np.isnan(before.mean).all():
+            before = posterior.same_inputs[graph[name].nodes]
+        overlap = np.nan_to_num(after.overlap(before), nan=2.0).round(6)
+        with np.errstate(all="ignore"):
+            moved = np.nan_to_num(abs(after.mean - before.mean) / np.hypot(after.sd, before.sd)).round(6)
+        index = np.lexsort((-np.arange(len(moved)), -moved, overlap))[0]
+        unknown = bool(np.isnan(posterior.before.mean[graph[name].start]))
+        candidates.append((unknown, overlap[index], -moved[index], name, graph[name].start + int(index)))
+    return min(candidates)[-2:]
+
+
+def _severity(row: dict[str, Any]) -> tuple[float, ...]:
+    """Conflicts come first, then shifted parameters. Far in the tail p is 0, so the statistic breaks ties."""
+    excess = (row["statistic"] - row["freedom"]) / np.sqrt(row["freedom"]) if row["freedom"] else 0.0
+    p, overlap = np.nan_to_num([row["p_alone"], row["overlap"]], nan=2.0)
+    return row["verdict"] != "conflict", not row["shifted"] and row["verdict"] != "conflict", p, -excess, overlap

@@ -1,0 +1,214 @@
+"""The result of inference, whichever engine gave it."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from metamodel.errors import InputError, unknown
+from metamodel.formulas import Name
+from metamodel.graph import Metamodel
+from metamodel.inference import baselines, tables
+from metamodel.inference.exact import ExactSolution
+from metamodel.inference.joint import Joint
+from metamodel.inference.labels import all_nodes, labelled
+from metamodel.inference.marginals import Marginals
+from metamodel.inference.solution import Diagnostic, Solution
+
+if TYPE_CHECKING:
+    import xarray as xr
+    from matplotlib.axes import Axes
+
+    from metamodel.backpropagation import Updated
+    from metamodel.drawing import Drawing, Level
+    from metamodel.report import Section
+
+
+class DiagnosticWarning(UserWarning):
+    """A result failed a diagnostic, and should not be trusted."""
+
+
+def infer(metamodel: Metamodel) -> Posterior:
+    """Solve a metamodel with the cheapest engine that is right for it."""
+    posterior = Posterior(metamodel, ExactSolution(metamodel.graph))
+    if posterior.failure:
+        warnings.warn(posterior.failure, DiagnosticWarning, stacklevel=3)
+    return posterior
+
+
+class Posterior:
+    """The joint distribution of a metamodel's variables, given its couplers and evidence.
+
+    A `variable` is ``"model.x"`` or ``model["x"]``. A `time` is one or several times on that variable's clock.
+    """
+
+    def __init__(self, metamodel: Metamodel, solution: Solution) -> None:
+        self.metamodel, self.graph, self.solution = metamodel, metamodel.graph, solution
+        self.engine = solution.engine
+        self.after = solution.marginals
+        """Every node's marginal, in the order of `graph.nodes`."""
+        self._conflicts: dict[float, pd.DataFrame] = {}
+
+    @cached_property
+    def before(self) -> Marginals:
+        """Like `after`, for each surrogate alone."""
+        return baselines.alone(self.graph)
+
+    @cached_property
+    def same_inputs(self) -> Marginals:
+        """Like `after`, for each surrogate alone but under the inputs that it has in the metamodel."""
+        return baselines.under_same_inputs(self.graph)
+
+    @property
+    def log_evidence(self) -> float:
+        """The log density of the evidence given the agreements, which can be compared between metamodels."""
+        return self.solution.log_evidence
+
+    @property
+    def diagnostics(self) -> list[Diagnostic]:
+        """The checks of this result."""
+        return self.solution.diagnostics
+
+    @cached_property
+    def failure(self) -> str:
+        """A sentence that names the diagnostics that failed. Empty if none did."""
+        failed = [check for check in self.diagnostics if not check.passed] if self.solution.suspect else []
+        details = "; ".join(f"{check.name} is {check.value:.2g}, above {check.limit:g}" for check in failed)
+        return details and f"This result failed its diagnostics ({details})."
+
+    def marginal(self, variable: str | Name, time: ArrayLike | None = None) -> Marginals:
+        """A variable's distribution in each slice, with `mean`, `sd`, `quantile`, `pdf` and `cdf`."""
+        return self.after[self.graph.nodes(variable, time)]
+
+    def mean(self, variable: str | Name, time: ArrayLike | None = None) -> Any:
+        """A variable's mean: a number if it is static or `time` is one, and otherwise an array."""
+        return _plain(self.marginal(variable, time).mean)
+
+    def sd(self, variable: str | Name, time: ArrayLike | None = None) -> Any:
+        """A variable's sd, shaped like `mean`."""
+        return _plain(self.marginal(variable, time).sd)
+
+    def overlap(self, variable: str | Name, time: ArrayLike | None = None, *, same_inputs: bool = False) -> Any:
+        """The integral of min(before, after), where *before* is the surrogate alone, or so under the same inputs."""
+        nodes = self.graph.nodes(variable, time)
+        return _plain(self.after[nodes].overlap((self.same_inputs if same_inputs else self.before)[nodes]))
+
+    def probabilities(self, switch: str | Name) -> dict[str, float]:
+        """The probability of each state of a switch."""
+        name = switch.name if isinstance(switch, Name) else switch
+        if name not in self.graph.switches:
+            raise unknown("switch", name, self.graph.switches)
+        states = np.array([states[name] for states in self.solution.states])
+        return {state: float(self.after.weights[states == state].sum()) for state in self.graph.switches[name].states}
+
+    def joint(self, *variables: str | Name | tuple[str | Name, ArrayLike]) -> Joint:
+        """The joint distribution of any variables, each in all its slices or, as ``(variable, time)``, in some."""
+        if not variables:
+            raise InputError("a joint needs at least one variable.")
+        chosen = [item if isinstance(item, tuple) else (item, None) for item in variables]
+        parts = [(self.graph[variable], self.graph.nodes(variable, time).ravel()) for variable, time in chosen]
+        labels = [(series.name, time) for series, nodes in parts for time in series.times[nodes - series.start]]
+        nodes = np.concatenate([nodes for _, nodes in parts])
+        index = pd.MultiIndex.from_tuples(labels, names=["variable", "time"])
+        return Joint(index, self.after.weights, self.after.means[:, nodes], self.solution.roots(nodes))
+
+    def draws(self, count: int = 1000, variables: Iterable[str | Name] | None = None, *, seed: int = 0) -> xr.Dataset:
+        """Independent joint draws of some variables, by default all, and of the switches."""
+        chosen = self.graph.shown if variables is None else [self.graph[variable] for variable in variables]
+        components, values = self.solution.draws(all_nodes(chosen), count, np.random.default_rng(seed))
+        draws = labelled(self.graph, chosen, values, {"draw": np.arange(count)})
+        for switch in self.graph.switches:
+            draws[switch] = ("draw", np.array([states[switch] for states in self.solution.states])[components])
+        return draws.assign_attrs({"failure": self.failure} if self.failure else {})
+
+    def coupling(self, variable: str | Name, to: str | Name, time: ArrayLike | None = None) -> Any:
+        """The paper's coupling coefficient: the slope of a variable's mean in the prior mean of another.
+
+        If `to` is observed, it is the slope in the observed value. The prior of a random walk is that of its start.
+        """
+        name, factors = self.graph[to].name, self.graph.factors
+        moved = [f for f in factors if f.origin.kind == "evidence" and f.origin.variables == (name,)]
+        slopes = self.solution.slopes([factors.index(factor) for factor in moved or self.graph.prior(name)])
+        return _plain(slopes[self.graph.nodes(variable, time)])
+
+    def given(self, conditions: Mapping[str | Name, Any]) -> Posterior:
+        """Condition on exact values of variables, or on states of switches. All that is not named is marginalised."""
+        return self.metamodel.given(conditions).infer()
+
+    def marginals(self) -> pd.DataFrame:
+        """Each variable in each slice: its mean, sd and quantiles, the same before coupling, and the overlaps."""
+        return self._marked(tables.marginals(self))
+
+    def parameters(self, time: tables.Slices = None) -> pd.DataFrame:
+        """Each parameter, after and before. One with a value in each slice is read at `time`, by default the last."""
+        return self._marked(tables.parameters(self, time))
+
+    def switches(self) -> pd.DataFrame:
+        """The probability of each state of each switch, after and before."""
+        return self._marked(tables.switches(self))
+
+    def out_of_range(self) -> pd.DataFrame:
+        """The variables that have more than 5% of their posterior outside their physical range, in some slice."""
+        return self._marked(tables.out_of_range(self))
+
+    def conflicts(self, level: float = 0.05) -> pd.DataFrame:
+        """A tested verdict on each coupler, data set and parameter, worst first.
+
+        Where nothing is in conflict, the chance of any verdict ``conflict`` in the table is `level`.
+        """
+        from metamodel.conflicts import conflict_table
+
+        if level not in self._conflicts:
+            self._conflicts[level] = self._marked(conflict_table(self, level))
+        return self._conflicts[level].copy()
+
+    def backpropagate(self, time: tables.Slices = None, *, draws: int = 1000, seed: int = 0) -> dict[str, Updated]:
+        """Each input model with its parameters updated, jointly.
+
+        A parameter with a value in each slice is read at `time`, by default the last.
+        """
+        from metamodel.backpropagation import backpropagate
+
+        return backpropagate(self, time, draws, seed)
+
+    def plot(self, variable: str | Name, *, time: float | None = None, ax: Axes | None = None) -> Axes:
+        """A variable before and after: its time course with bands or, if static or at one `time`, its density."""
+        from metamodel.plots import plot_variable
+
+        return plot_variable(self, variable, time=time, ax=ax)
+
+    def draw(self, path: str | Path | None = None, *, level: Level | None = None) -> Drawing:
+        """The coupling graph, as `Metamodel.draw` gives it, with the conflicts marked."""
+        from metamodel.drawing import draw
+
+        return draw(self, path, level=level)
+
+    def report(self, path: str | Path, sections: Sequence[Section] = ()) -> None:
+        """Write a self-contained HTML report, with any further `sections`."""
+        from metamodel.report import Report
+
+        Report(self, sections).write(path)
+
+    def save(self, folder: str | Path, *, seed: int = 0, sections: Sequence[Section] = ()) -> None:
+        """Write all that ``metamodel run`` writes. If that fails, earlier results in the folder stay whole."""
+        from metamodel.files import save_results
+
+        save_results(self, folder, seed=seed, sections=sections)
+
+    def _marked(self, table: pd.DataFrame) -> pd.DataFrame:
+        return table.assign(diagnostics="failed") if self.failure else table
+
+    def __repr__(self) -> str:
+        size = f"{len(self.graph.shown)} variables, {self.engine} engine"
+        return f"<Posterior of {self.metamodel.name}: {size}. {self.failure or 'Diagnostics passed.'}>"
+
+
+def _plain(values: Any) -> Any:
+    return float(values) if np.ndim(values) == 0 else np.array(values)

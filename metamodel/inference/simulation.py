@@ -1,0 +1,56 @@
+"""Running a network alone."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import ArrayLike
+
+from metamodel.errors import InputError
+from metamodel.graph import Metamodel
+from metamodel.graph.readings import readings
+from metamodel.inference.exact import ExactSolution
+from metamodel.inference.labels import labelled
+from metamodel.networks import Network
+from metamodel.progress import progress
+
+
+def with_inputs(network: Network, inputs: Mapping[str, Any]) -> Metamodel:
+    """The network alone, with some variables set to given values."""
+    couplers = [{"kind": "set", "target": network[name], **readings(data)} for name, data in inputs.items()]
+    return Metamodel([network], name=network.name, couplers=couplers)
+
+
+def simulate(
+    network: Network, parameters: Mapping[str, ArrayLike], inputs: Mapping[str, Any], runs: int | None, seed: int
+) -> xr.Dataset:
+    """See `InputModel.simulate`. Each run has its own noise, and draws the parameters that are not given."""
+    lengths = {np.size(values) for values in parameters.values() if np.ndim(values)} | ({runs} if runs else set())
+    if len(lengths) > 1:
+        raise InputError(
+            f"the numbers of runs differ ({sorted(lengths)}). Give each parameter one value, or one a run."
+        )
+    runs = lengths.pop() if lengths else 1
+    given = {name: np.broadcast_to(np.ravel(values), runs) for name, values in parameters.items()}
+    numbers = {name: values for name, values in given.items() if name not in network.switches}
+    switches = [name for name in network.switches if name in given]
+
+    rng, solutions, values = np.random.default_rng(seed), {}, []
+    zeroed = with_inputs(network.updated(dict.fromkeys(numbers, 0.0)), inputs)
+    nodes = zeroed.graph.size
+    rows = [zeroed.graph.node(network[name]) for name in numbers]
+    for run in progress(range(runs), "Simulating"):
+        states = tuple(given[name][run : run + 1].tolist()[0] for name in switches)
+        if states not in solutions:
+            fixed = zeroed.given({network[name]: state for name, state in zip(switches, states, strict=True)})
+            solutions[states] = ExactSolution(fixed.graph)
+        solution = solutions[states]
+        component = solution.components[rng.choice(len(solution.components), p=solution.marginals.weights)]
+        offsets = component.offsets.copy()
+        offsets[rows] = [column[run] for column in numbers.values()]
+        values.append(component.factorisation.draw(offsets, rng))
+    result = labelled(zeroed.graph, zeroed.graph.shown, np.reshape(values, (runs, nodes)), {"run": np.arange(runs)})
+    return result.rename({series.name: series.local_name for series in zeroed.graph.shown})

@@ -1,0 +1,54 @@
+"""What an engine hands to `Posterior`: arrays over the graph's nodes, with no labels."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from metamodel.inference.marginals import Floats, Marginals
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    """One check of a result, which passes if its `value` is within the `limit`."""
+
+    name: str
+    value: float
+    limit: float
+    meaning: str
+
+    @property
+    def passed(self) -> bool:
+        return self.value <= self.limit
+
+
+class Solution(Protocol):
+    """A posterior as a mixture, whose components each have one state of every switch."""
+
+    engine: str
+    states: list[dict[str, str]]
+    marginals: Marginals
+
+    @property
+    def log_evidence(self) -> float:
+        """The log density of the evidence, given the agreements."""
+
+    @property
+    def diagnostics(self) -> list[Diagnostic]:
+        """Whether the result can be trusted."""
+
+    @property
+    def suspect(self) -> bool:
+        """A quick screen: if false, the diagnostics will pass."""
+
+    def roots(self, nodes: NDArray[np.intp]) -> Floats:
+        """For each component, a square matrix `R` such that ``R @ R.T`` is the covariance of the nodes."""
+
+    def draws(self, nodes: NDArray[np.intp], count: int, rng: np.random.Generator) -> tuple[NDArray[np.intp], Floats]:
+        """The component of each joint draw, and the nodes' values in it."""
+
+    def slopes(self, factors: list[int]) -> Floats:
+        """How each node's mean moves as the means, or the observed values, of these factors rise."""
