@@ -1,0 +1,48 @@
+"""Marks on the diagram of the variables for what a posterior has found."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from metamodel.drawing.diagram import Diagram, Finding, Node, name_of
+from metamodel.graph import Origin
+
+if TYPE_CHECKING:
+    from metamodel.inference import Posterior
+
+
+def mark_findings(diagram: Diagram, posterior: Posterior) -> None:
+    """Mark conflicts, shifted parameters and values outside their physical range."""
+    graph, nodes = posterior.graph, diagram.nodes
+    origins: dict[str, list[Origin]] = {}
+    for factor in (*graph.factors, *graph.checks):
+        origins.setdefault(factor.origin.label, []).append(factor.origin)
+
+    for row in posterior.conflicts().query("verdict == 'conflict'").itertuples():
+        note = f"{row.source}: {row.note} (p = {row.p:.2g})"
+        origin, *namesakes = origins[row.source]
+        if any(other.place != origin.place for other in namesakes):  # the table does not say which of them it means
+            _mark(nodes[row.variable], "conflict", note)
+            continue
+        links = [link for link in diagram.links if link.place == origin.place and origin.kind == "coupler"]
+        links = [
+            link for link in links if link.source == row.variable and nodes[link.target].kind == "junction"
+        ] or links
+        for link in links:
+            link.conflict, link.tooltip = True, f"{link.tooltip}\n{note}"
+        if name_of(origin.place) in nodes:
+            _mark(nodes[name_of(origin.place)], "conflict", note)
+        elif not any(link.kind == "agree" for link in links):
+            _mark(nodes[origin.variables[0]], "conflict", note)
+
+    for row in posterior.parameters().query("shifted").itertuples():
+        note = f"Shifted from {row.before_mean:.3g} ± {row.before_sd:.2g} to {row.mean:.3g} ± {row.sd:.2g}."
+        _mark(nodes[row.parameter], "shifted", note)
+    for row in posterior.out_of_range().itertuples():
+        side = "Below" if row.side == "lower" else "Above"
+        _mark(nodes[row.variable], "out of range", f"{side} {row.bound:g} with probability {row.probability:.2g}.")
+
+
+def _mark(node: Node, finding: Finding, note: str) -> None:
+    node.findings.setdefault(finding, [])
+    node.tooltip += f"\n{note}"
