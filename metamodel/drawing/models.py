@@ -64,8 +64,9 @@ class _Contraction:
         """What a reference stands for. One with no model behind it is a source in its own right."""
         seen, queue = {name}, [name]
         for current in queue:
-            queue += [parent for parent in dict.fromkeys(self.parents.get(current, ())) if parent not in seen]
-            seen.update(queue)
+            found = [parent for parent in dict.fromkeys(self.parents.get(current, ())) if parent not in seen]
+            queue += found
+            seen.update(found)
         return [end for end in queue if set(self.parents.get(end, ())) <= {end}] or [min(queue)]
 
     def home(self, name: str) -> str:

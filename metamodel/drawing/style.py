@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 from metamodel.drawing.diagram import Link, Node, NodeKind
 from metamodel.drawing.dot import Attributes, Markup, text, tooltip
+from metamodel.drawing.fonts import FONT
 from metamodel.drawing.models import listing
 
 if TYPE_CHECKING:
     from metamodel.graph import Metamodel
 
-FONT = "Helvetica"
 INK, GREY, RED, YELLOW = "#1f2328", "#7d848d", "#c62f36", "#ffe14d"
 # Red, grey and yellow have meanings of their own, so no model gets them.
 PALETTE = ("#7b52ab", "#1f77b4", "#2e9147", "#d97a16", "#12999c", "#c2559d", "#8c6239", "#4a56c4", "#7f9422", "#3c6e71")
@@ -66,11 +66,11 @@ def node_style(node: Node, colour: str = GREY) -> Attributes:
     if node.kind == "model":
         style |= {"fillcolor": tint(colour, 0.16), "color": colour}
         label = f"<b>{label}</b>"
-    if node.findings:
+    if node.findings and node.kind != "junction":  # a junction's links show its conflict
         notes = (f"{finding}: {listing(names)}" if names else finding for finding, names in node.findings.items())
-        rows = [f"<td>{label}</td>"] * bool(node.label) + [badge(note) for note in notes]
+        rows = [f"<td>{label}</td>", *map(badge, notes)]
         label = table(rows)
-    return style | {"label": Markup(label) if node.label or node.findings else "", "tooltip": tooltip(node.tooltip)}
+    return style | {"label": Markup(label) if node.label else "", "tooltip": tooltip(node.tooltip)}
 
 
 def link_style(link: Link) -> Attributes:
@@ -83,7 +83,7 @@ def link_style(link: Link) -> Attributes:
     if link.lags:
         style["style"] = "dashed"
     label = link.label or (listing([f"t−{lag}" for lag in link.lags]) if max(link.lags, default=0) > 1 else "")
-    rows = [f"<td>{text(label)}</td>"] * bool(label) + [badge("conflict")] * link.conflict
+    rows = [f"<td>{text(label)}</td>"] * bool(label) + [badge("conflict")] * (link.conflict and link.kind == "agree")
     return style | ({"label": Markup(table(rows))} if rows else {})
 
 
