@@ -34,7 +34,7 @@ class Document:
 
     def _set(self, path: str, value: Any) -> None:
         keys = path.split(".")
-        if "values" in keys[:-2] and keys[-2].lstrip("-").isdecimal() and keys[-3] == "values":
+        if keys[-3:-2] == ["values"] and keys[-2].lstrip("-").isdecimal() and keys[-1].isdecimal():
             keys[-2:] = [".".join(keys[-2:])]  # a time such as 0.5
         if "" in keys:
             raise InputError("the path has an empty part. Join keys with single dots, as in time.count.")

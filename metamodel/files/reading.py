@@ -39,7 +39,8 @@ def read_located(path: str | Path, overrides: Mapping[str, Any]) -> tuple[Metamo
     try:
         with document.located():
             _check_format(data.pop("format", FORMAT))
-            return Metamodel(**{"name": file.stem} | data), document
+            data.setdefault("name", file.stem)
+            return Metamodel(**data), document
     finally:
         FOLDER.reset(token)
 

@@ -1,0 +1,107 @@
+"""The commands and their options. Each imports what it needs when it runs, so that ``--help`` is quick."""
+
+import inspect
+import sys
+from collections.abc import Sequence
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from metamodel.cli.terminal import Stages, say
+from metamodel.errors import InputError
+
+BAD_INPUT, FAILED_DIAGNOSTIC = 2, 3
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+TargetArgument = Annotated[str, typer.Argument(metavar="TARGET", help="A metamodel file, or the name of a study.")]
+SetOption = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a dotted path in the file, or an option of the study."),
+]
+
+
+class Level(StrEnum):
+    models = "models"
+    variables = "variables"
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run the command line, and exit with its status."""
+    try:
+        app(arguments, prog_name="metamodel")
+    except InputError as error:
+        say(str(error), error=True)
+        sys.exit(BAD_INPUT)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        say(f"metamodel {version('bayesian-metamodel')}")
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Bayesian metamodeling: couple separate models, infer jointly, and get each one back updated."""
+
+
+@app.command()
+def run(
+    target: TargetArgument,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the results.")],
+    settings: SetOption = None,
+    seed: Annotated[int, typer.Option(min=0, metavar="N", help="The seed of all random draws.")] = 0,
+) -> None:
+    """Infer a metamodel, and write its results and report.
+
+    The exit status is 0 when done, 2 for bad input, and 3 if results were written but a diagnostic failed.
+    """
+    from metamodel.cli.running import run_target
+
+    if not run_target(target, settings or [], seed, out):
+        raise typer.Exit(FAILED_DIAGNOSTIC)
+
+
+@app.command()
+def graph(
+    target: TargetArgument,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="A file ending in .svg, .png, .pdf or .dot.")],
+    level: Annotated[Level | None, typer.Option(help="Draw a node for each model, or for each variable.")] = None,
+    settings: SetOption = None,
+) -> None:
+    """Draw the coupling graph, with no inference."""
+    from metamodel.cli.target import load
+
+    metamodel = load(target, settings or []).metamodel
+    with Stages() as announce:
+        announce("Laying out the graph")
+        metamodel.draw(out.expanduser(), level=None if level is None else level.value)
+    say(f"The graph is in {out}")
+
+
+@app.command("list")
+def list_plugins() -> None:
+    """List the studies and plugins that are installed."""
+    from metamodel import plugins
+
+    for group, heading in (("studies", "Studies"), ("models", "Kinds of model"), ("couplers", "Kinds of coupler")):
+        say(heading)
+        width = max(map(len, plugins.installed(group)), default=0)
+        for name in plugins.installed(group):
+            try:
+                plugin = plugins.load(group, name)
+            except InputError as error:
+                say(f"  {name:{width}}  BROKEN: {error}")
+                continue
+            say(f"  {name:{width}}  " + inspect.cleandoc(plugin.__doc__ or "").partition("\n")[0].replace("`", ""))
+            if group == "studies" and (keys := getattr(plugin, "model_fields", None)):
+                say(f"  {'':{width}}  --set " + ", ".join(keys))

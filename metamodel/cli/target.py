@@ -1,0 +1,54 @@
+"""From TARGET and ``--set`` to a metamodel."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from metamodel import plugins
+from metamodel.errors import InputError, unknown
+from metamodel.files.document import Document
+from metamodel.files.reading import read_located
+from metamodel.graph import Metamodel
+from metamodel.study import Study
+
+
+@dataclass(frozen=True)
+class Target:
+    """A metamodel, from either a `file` or a `study`. The `document` says where its faults were written."""
+
+    metamodel: Metamodel
+    document: Document
+    overrides: dict[str, str]
+    file: Path | None = None
+    study: Study | None = None
+
+
+def load(target: str, settings: Sequence[str]) -> Target:
+    """A study comes before a file of the same name, which ``./name`` reaches."""
+    overrides, file = _overrides(settings), Path(target).expanduser()
+    if target in plugins.installed("studies"):
+        kind = plugins.load("studies", target)
+        if not (isinstance(kind, type) and issubclass(kind, Study)):
+            raise InputError(f"the plugin {target!r} is not a study. Derive it from metamodel.Study.")
+        document = Document(target)
+        document.override(overrides)
+        with document.located():
+            study = kind(**document.data)
+            return Target(study.metamodel(), document, overrides, study=study)
+    if file.name == target and not file.suffix and not any(other.name == target for other in Path().iterdir()):
+        files = sorted(other.name for other in Path().glob("*.y*ml"))
+        raise unknown("study or file", target, [*plugins.installed("studies"), *files])
+    return Target(*read_located(target, overrides), overrides, file=file)
+
+
+def _overrides(settings: Sequence[str]) -> dict[str, str]:
+    overrides: dict[str, str] = {}
+    for setting in settings:
+        key, equals, value = setting.partition("=")
+        if not (equals and key.strip() and value.strip()):
+            raise InputError(f"--set {setting}: expected KEY=VALUE, as in --set time.count=100. To unset, give null.")
+        overrides.pop(key.strip(), None)  # settings apply in the order of their last mention
+        overrides[key.strip()] = value
+    return overrides

@@ -1,0 +1,43 @@
+"""What the command prints. Names from users' files pass through here, so they stay plain text."""
+
+from __future__ import annotations
+
+import re
+import sys
+import threading
+from collections.abc import Callable
+
+# Control characters can move the cursor or retitle the window, and these marks reverse the direction of the text.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def say(line: str, *, error: bool = False) -> None:
+    """Print one line, with escapes for what the terminal would act on or cannot show."""
+    stream = sys.stderr if error else sys.stdout
+    encoding = getattr(stream, "encoding", None) or "utf-8"
+    line = _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], line)
+    print(line.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+
+
+class Stages:
+    """Gives a function that starts a stage of work. Its name goes to standard error if it turns out to be long."""
+
+    patience = 3.0
+    """Seconds before a stage is named in a log. Someone at a terminal waits a tenth of that."""
+
+    def __init__(self) -> None:
+        self.timer: threading.Timer | None = None
+
+    def __enter__(self) -> Callable[[str], None]:
+        return self._start
+
+    def __exit__(self, *_: object) -> None:
+        if self.timer:
+            self.timer.cancel()
+            self.timer.join()
+
+    def _start(self, stage: str) -> None:
+        self.__exit__()
+        wait = self.patience / 10 if sys.stderr.isatty() else self.patience
+        self.timer = threading.Timer(wait, say, [f"{stage}..."], {"error": True})
+        self.timer.start()

@@ -1,0 +1,78 @@
+"""A posterior as an xarray `DataTree` with ArviZ's groups."""
+
+from __future__ import annotations
+
+import io
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from metamodel.graph import Metamodel
+from metamodel.inference import Posterior
+from metamodel.inference.labels import labelled
+
+MAX_DRAWS = 1000
+MAX_VALUES = 4_000_000
+STATISTICS = ["mean", "sd", "q05", "q50", "q95"]
+
+# A slash separates the groups of a tree, so it is escaped as in a URL.
+_ESCAPES = str.maketrans({"%": "%25", "/": "%2F"})
+
+
+def draw_count(posterior: Posterior) -> int:
+    """As many joint draws as the size budget allows, and at least one."""
+    return min(MAX_DRAWS, max(1, MAX_VALUES // sum(series.count for series in posterior.graph.shown)))
+
+
+def write_netcdf(posterior: Posterior, marginals: pd.DataFrame, seed: int, path: Path) -> None:
+    """Write draws, the evidence, and the `marginals`, which have no Monte Carlo error."""
+    graph = posterior.graph
+    groups = {
+        "posterior": _draws(posterior, seed),
+        "observed_data": _observed(posterior.metamodel),
+        "marginals": labelled(graph, graph.shown, marginals[STATISTICS].to_numpy().T, {"statistic": STATISTICS}),
+    }
+    tree = xr.DataTree.from_dict({name: _storable(group) for name, group in groups.items()})
+    tree.attrs = {"inference_library": "metamodel", "engine": posterior.engine}
+    if posterior.failure:
+        tree.attrs["failure"] = posterior.failure
+    # HDF5 does not recover from a full disk, so it only ever writes to memory.
+    buffer = io.BytesIO()
+    tree.to_netcdf(buffer, engine="h5netcdf")
+    path.write_bytes(buffer.getbuffer())
+
+
+def _draws(posterior: Posterior, seed: int) -> xr.Dataset:
+    draws = posterior.draws(draw_count(posterior), seed=seed)
+    for name, switch in posterior.graph.switches.items():  # ArviZ computes with numbers only
+        states = list(switch.states)
+        draws[name] = ("draw", pd.Index(states).get_indexer(draws[name].values), {"states": states})
+    return draws.expand_dims(chain=[0])
+
+
+def _observed(metamodel: Metamodel) -> xr.Dataset:
+    """All the evidence on each variable, in its unit, along a dimension of its own."""
+    observed = {}
+    for name in dict.fromkeys(entry.variable for entry in metamodel.evidence):
+        series, dimension = metamodel.graph[name], f"{name}.observation"
+        data = [entry.dataset(series) for entry in metamodel.evidence if entry.variable == name]
+        times = [part.times for part in data if part.times is not None]
+        observed[name] = xr.DataArray(
+            np.concatenate([part.values for part in data]),
+            dims=[dimension],
+            coords={f"{name}.time": (dimension, np.concatenate(times))} if times else {},
+            attrs={"units": series.variable.unit} if series.variable.unit else {},
+        )
+    return xr.Dataset(observed)
+
+
+def _storable(group: xr.Dataset) -> xr.Dataset:
+    for name, variable in group.variables.items():
+        if "long_name" in variable.attrs:
+            variable.attrs["long_name"] = variable.attrs["long_name"].replace("\0", " ")
+        if (text := str(name)) != text.translate(_ESCAPES):
+            variable.attrs["variable"] = text
+    escaped = {name: str(name).translate(_ESCAPES) for name in (*group.variables, *group.dims)}
+    return group.rename({name: new for name, new in escaped.items() if new != name})

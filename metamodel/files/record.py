@@ -1,0 +1,91 @@
+"""``run.json``: what a run was made from, and how it went."""
+
+from __future__ import annotations
+
+import hashlib
+import platform
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, field
+from importlib import metadata
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from pydantic import BaseModel
+from pydantic_core import to_json
+
+from metamodel.data import Dataset
+from metamodel.files.folder import RECORD, digest, listing
+from metamodel.graph import Metamodel
+from metamodel.inference import Posterior
+
+FORMAT = 1
+DISTRIBUTIONS = ("bayesian-metamodel", "numpy", "scipy", "numba", "pandas", "xarray", "pint")
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """What went into a run: the `files` that were read, the `inputs` of its record, and the user's `settings`."""
+
+    files: list[Path]
+    inputs: list[dict[str, str | None]]
+    settings: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, metamodel: Metamodel, file: Path | None = None, **settings: Any) -> Self:
+        """Take the digests now. Only the name of each file is recorded, since its folder is particular to a machine."""
+        files, content = {"file": file} if file else {}, hashlib.sha256()
+        for place, value in _leaves(metamodel, ()):
+            if isinstance(value, Path):
+                files[place], value = value, _digest(value)
+            content.update(f"{place}={value!r}\n".encode(errors="replace"))
+        inputs = [{"place": place, "name": path.name, "sha256": _digest(path)} for place, path in files.items()]
+        whole: dict[str, str | None] = {"place": "metamodel", "name": metamodel.name, "sha256": content.hexdigest()}
+        return cls(list(files.values()), [*inputs, whole], settings)
+
+
+def write_record(folder: Path, posterior: Posterior, seed: int, provenance: Provenance, **details: Any) -> None:
+    """Write the record of the run whose other files are all in `folder`."""
+    record = {
+        "program": "metamodel",
+        "format": FORMAT,
+        "name": posterior.metamodel.name,
+        "engine": posterior.engine,
+        "log_evidence": posterior.log_evidence,
+        "passed": all(check.passed for check in posterior.diagnostics),
+        "diagnostics": [asdict(check) | {"passed": bool(check.passed)} for check in posterior.diagnostics],
+        "seed": int(seed),
+        "settings": provenance.settings,
+        "inputs": provenance.inputs,
+        "versions": {"python": platform.python_version()} | {name: _version(name) for name in DISTRIBUTIONS},
+        **details,
+        "files": {name: digest(folder / name) for name in listing(folder)},
+    }
+    (folder / RECORD).write_bytes(to_json(record, indent=2, inf_nan_mode="null", fallback=str) + b"\n")
+
+
+def _leaves(value: Any, place: tuple[Any, ...]) -> Iterator[tuple[str, Any]]:
+    """Every value that is declared, by its dotted path."""
+    if isinstance(value, Dataset):
+        value = (value.values, value.times, value.sd, value.unit, value.time_unit, value.sd_unit)
+    elif isinstance(value, BaseModel):
+        value = {name: getattr(value, name) for name in type(value).model_fields}
+    if isinstance(value, Mapping | list | tuple):
+        for key, entry in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from _leaves(entry, (*place, key))
+    elif isinstance(value, np.ndarray):
+        yield from _leaves(value.tobytes(), place)
+    elif value is not None:
+        yield ".".join(map(str, place)), value
+
+
+def _digest(path: Path) -> str | None:
+    """A table is read when it is declared, and may be gone by the time that results are saved."""
+    return digest(path) if path.is_file() else None
+
+
+def _version(distribution: str) -> str | None:
+    try:
+        return metadata.version(distribution)
+    except metadata.PackageNotFoundError:
+        return None

@@ -1,0 +1,99 @@
+"""Everything that a run writes."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Callable, Collection, Sequence
+from itertools import chain, count
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from metamodel.errors import InputError
+from metamodel.files.folder import RECORD, ResultsFolder
+from metamodel.files.netcdf import draw_count, write_netcdf
+from metamodel.files.record import Provenance, write_record
+from metamodel.files.tables import write_table
+from metamodel.graph import Metamodel
+from metamodel.inference import Posterior
+
+if TYPE_CHECKING:
+    from metamodel.report import Section
+
+_ALWAYS = ("marginals.csv", "parameters.csv", "conflicts.csv", "out_of_range.csv", "posterior.nc", RECORD)
+_FOR_PEOPLE = ("report.html", "graph.svg", "figures/graph.pdf")
+_WINDOWS_DEVICE = re.compile(r"con|prn|aux|nul|(?:com|lpt)[\d¹²³]", re.IGNORECASE)
+
+
+def results_folder(metamodel: Metamodel, folder: str | Path, provenance: Provenance) -> ResultsFolder:
+    """The folder, once it is known that this metamodel's results can go there."""
+    results = ResultsFolder(folder, provenance.files)
+    switches = ["switches.csv"] if metamodel.graph.switches else []
+    results.check([*_ALWAYS, *_FOR_PEOPLE, *switches, *_updated_files(metamodel).values()])
+    return results
+
+
+def save_results(
+    posterior: Posterior,
+    folder: str | Path,
+    *,
+    seed: int = 0,
+    sections: Sequence[Section] = (),
+    provenance: Provenance | None = None,
+    announce: Callable[[str], object] = lambda stage: None,
+) -> None:
+    """Replace the results in `folder`, all of them or none. `announce` is told the name of each stage."""
+    from metamodel.report import Report
+
+    if seed < 0:
+        raise InputError(f"the seed must be 0 or more, but is {seed}.")
+    provenance = provenance or Provenance.of(posterior.metamodel)
+    with results_folder(posterior.metamodel, folder, provenance).replacing() as draft:
+        announce("Backpropagating")
+        updated = _write_updated(posterior, seed, draft)
+        announce("Testing for conflicts")
+        write_table(posterior.conflicts(), draft / "conflicts.csv")
+        announce("Writing tables")
+        write_table(marginals := posterior.marginals(), draft / "marginals.csv")
+        write_table(posterior.parameters(), draft / "parameters.csv")
+        write_table(posterior.out_of_range(), draft / "out_of_range.csv")
+        if posterior.graph.switches:
+            write_table(posterior.switches(), draft / "switches.csv")
+        announce("Drawing from the posterior")
+        write_netcdf(posterior, marginals, seed, draft / "posterior.nc")
+        announce("Making the report and figures")
+        posterior.draw(draft / "graph.svg")
+        report = Report(posterior, sections)
+        report.write(draft / "report.html")
+        report.write_figures(draft / "figures")
+        write_record(draft, posterior, seed, provenance, draws=draw_count(posterior), updated=updated)
+
+
+def _write_updated(posterior: Posterior, seed: int, draft: Path) -> dict[str, str]:
+    """The empty `draft` lies as deep as ``updated/`` will, so relative paths that are written in it stay valid."""
+    files = _updated_files(posterior.metamodel)
+    for name, updated in posterior.backpropagate(seed=seed).items():
+        updated.write(draft / Path(files[name]).name)
+    written = list(draft.iterdir())
+    (draft / "updated").mkdir()
+    for path in written:
+        path.rename(draft / "updated" / path.name)
+    return files
+
+
+def _updated_files(metamodel: Metamodel) -> dict[str, str]:
+    stems = _file_stems(metamodel.models)
+    return {name: f"updated/{stems[name]}{model.suffix}" for name, model in metamodel.models.items()}
+
+
+def _file_stems(names: Collection[str]) -> dict[str, str]:
+    """For each name, one that any disk takes and tells from the others. A name that is safe already comes first."""
+    safe = {name: re.sub(r"^-|[^\w-]", "_", unicodedata.normalize("NFC", name))[:50] for name in names}
+    stems: dict[str, str] = {}
+    taken: set[str] = set()
+    for name in sorted(names, key=lambda name: safe[name] != name):
+        options = chain([safe[name]], (f"{safe[name]}-{number}" for number in count(2)))
+        others = {other.casefold() for other in names if other.casefold() != name.casefold()} | taken
+        stems[name] = next(s for s in options if s.casefold() not in others and not _WINDOWS_DEVICE.fullmatch(s))
+        taken.add(stems[name].casefold())
+    return stems
