@@ -52,13 +52,12 @@ class _Test:
         )
         self.biases = basis[:, spread > 1e-7]
 
-    def statistics(self, offsets: Floats) -> tuple[float, float]:
-        offsets = offsets[: self.whole.rows.count]
-        surprises, others = self.whole.surprises(offsets), self.rest.surprises(offsets[: self.rest.rows.count])
-        along = surprises @ self.biases
-        return max(0.0, float(surprises @ surprises - others @ others)), float(along @ along)
+    def statistics(self, surprises: Floats, offsets: Floats) -> tuple[Floats, Floats]:
+        """The misfit and the bias, for one set of offsets or for a matrix of them."""
+        misfit = np.square(surprises).sum(-1) - np.square(self.rest.surprises(offsets)).sum(-1)
+        return np.maximum(0.0, misfit), np.square(surprises @ self.biases).sum(-1)
 
-    def p(self, misfit: Floats | float, bias: Floats | float) -> Floats:
+    def p(self, misfit: Floats, bias: Floats) -> Floats:
         overall = chdtrc(self.freedom, misfit)
         if not 0 < self.biases.shape[1] < self.freedom:
             return np.asarray(overall)
@@ -106,8 +105,8 @@ class Bench:
         for group in progress(groups, "Testing for conflicts"):
             outcome = Outcome()
             if test := self._test(group):
-                misfit, bias = test.statistics(self.offsets)
-                outcome = Outcome(misfit, test.freedom, float(test.p(misfit, bias)))
+                misfit, bias = test.statistics(test.whole.surprises(self.offsets), self.offsets)
+                outcome = Outcome(float(misfit), test.freedom, float(test.p(misfit, bias)))
             outcomes.append(outcome)
         testable = [group for group, outcome in zip(groups, outcomes, strict=True) if outcome.freedom]
         alone = np.array([outcome.p_alone for outcome in outcomes])
@@ -122,9 +121,10 @@ class Bench:
         return [replace(outcome, p=float(p)) for outcome, p in zip(outcomes, corrected, strict=True)]
 
     def _least_p(self, groups: Sequence[Group], count: int) -> Floats:
-        least, noise = np.ones(count), self.checked.noise
-        for test in filter(None, map(self._test, progress(groups, "Correcting for the number of tests"))):
-            rng = np.random.default_rng(0)  # every test must see the same simulations
-            statistics = [test.statistics(noise * rng.standard_normal(len(noise))) for _ in range(count)]
-            least = np.minimum(least, test.p(*np.transpose(statistics)))
-        return np.sort(least)
+        tests, noise = list(filter(None, map(self._test, groups))), self.checked.noise
+        rng, least = np.random.default_rng(0), []
+        for batch in np.array_split(range(count), 1 + count * len(noise) // 2_000_000):
+            offsets = noise * rng.standard_normal((len(batch), len(noise)))
+            surprises = {whole: whole.surprises(offsets) for whole in {test.whole for test in tests}}
+            least.append(np.min([test.p(*test.statistics(surprises[test.whole], offsets)) for test in tests], axis=0))
+        return np.sort(np.concatenate(least))

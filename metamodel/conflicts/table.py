@@ -45,7 +45,7 @@ def conflict_table(posterior: Posterior, level: float) -> pd.DataFrame:
 
 
 def _row(posterior: Posterior, group: Group, outcome: Outcome, level: float) -> dict[str, Any]:
-    verdict = "untestable" if not outcome.freedom else "conflict" if outcome.p < level else "consistent"
+    verdict = "untestable" if np.isnan(outcome.p) else "conflict" if outcome.p < level else "consistent"
     name, node = _least_overlap(posterior, group)
     series, after, before = posterior.graph[name], posterior.after[node], posterior.before[node]
     shifted = series.variable.role == "parameter" and bool(is_shifted(before, after))

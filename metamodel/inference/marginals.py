@@ -11,6 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.special import ndtr, ndtri
 
 Floats = NDArray[np.float64]
+quietly = np.errstate(all="ignore")
+"""Points, infinite sds and NaN are all meaningful here."""
 
 
 @dataclass(frozen=True)
@@ -33,12 +35,14 @@ class Marginals:
         return np.asarray(values[0] if len(values) == 1 else np.einsum("k...,k...->...", self.weights, values))
 
     @cached_property
+    @quietly
     def mean(self) -> Floats:
         """The mean of each."""
         first = np.asarray(self.means[0])  # averaging the gaps from it keeps a value that all share exact
         return first if len(self.weights) == 1 else first + self._average(self.means - first)
 
     @cached_property
+    @quietly
     def sd(self) -> Floats:
         """The sd of each."""
         if len(self.weights) == 1:
@@ -48,13 +52,14 @@ class Marginals:
     def _standardised(self, x: ArrayLike) -> tuple[Floats, Floats]:
         extra = (slice(None), *[None] * max(0, np.ndim(x) - self.means.ndim + 1))
         gap, sds = np.asarray(x) - self.means[extra], self.sds[extra]
-        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-            return np.where((sds == 0) & (gap == 0), np.inf, gap / sds), sds
+        return np.where((sds == 0) & (gap == 0), np.inf, gap / sds), sds
 
+    @quietly
     def cdf(self, x: ArrayLike) -> Floats:
         """The probability of `x` or less."""
         return self._average(ndtr(self._standardised(x)[0]))
 
+    @quietly
     def pdf(self, x: ArrayLike) -> Floats:
         """The density at `x`, to which points add nothing."""
         z, sds = self._standardised(x)
@@ -62,6 +67,7 @@ class Marginals:
             np.exp(-(z.clip(-40, 40) ** 2) / 2) / (np.where(sds == 0, np.inf, sds) * np.sqrt(2 * np.pi))
         )
 
+    @quietly
     def quantile(self, probability: float) -> Floats:
         """The value with this probability below it."""
         candidates = self.means + self.sds * ndtri(probability)
@@ -72,6 +78,7 @@ class Marginals:
             low, high = np.where(below, middle, low), np.where(below, high, middle)
         return np.asarray(high)
 
+    @quietly
     def overlap(self, other: Marginals) -> Floats:
         """The paper's measure: the integral of the smaller of two densities. 1 is identical and 0 is disjoint.
 
@@ -98,9 +105,8 @@ def _crossings(mean: Floats, sd: Floats, other_mean: Floats, other_sd: Floats) -
     """Where two normal densities are equal, in a form that stays accurate as the sds approach each other."""
     swap = sd > other_sd
     centre, narrow, wide = np.where(swap, other_mean, mean), np.minimum(sd, other_sd), np.maximum(sd, other_sd)
-    with np.errstate(all="ignore"):
-        ratio, gap = narrow / wide, (np.where(swap, mean, other_mean) - centre) / wide
-        a, b, c = 1 - ratio**2, ratio * gap, 2 * np.log(ratio) - gap**2
-        q = -(b + np.copysign(np.sqrt(b**2 - a * c), b))
-        roots = np.nan_to_num(np.stack([q / a, c / q])).clip(-40, 40)
+    ratio, gap = narrow / wide, (np.where(swap, mean, other_mean) - centre) / wide
+    a, b, c = 1 - ratio**2, ratio * gap, 2 * np.log(ratio) - gap**2
+    q = -(b + np.copysign(np.sqrt(b**2 - a * c), b))
+    roots = np.nan_to_num(np.stack([q / a, c / q])).clip(-40, 40)
     return np.where(narrow > 0, centre + narrow * roots, np.stack([np.nextafter(centre, -np.inf), centre]))

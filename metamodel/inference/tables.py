@@ -14,7 +14,7 @@ from metamodel.formulas import Name
 from metamodel.graph import Graph
 from metamodel.graph.factor import REFERENCES
 from metamodel.inference.labels import all_nodes
-from metamodel.inference.marginals import Marginals
+from metamodel.inference.marginals import Marginals, quietly
 
 if TYPE_CHECKING:
     from metamodel.inference.posterior import Posterior
@@ -26,6 +26,7 @@ OUTSIDE_LIMIT = 0.05
 SHIFTED_OVERLAP, SHIFTED_SDS = 0.1, 2.0
 
 
+@quietly
 def is_shifted(before: Marginals, after: Marginals) -> NDArray[np.bool_]:
     """Whether each has moved far from its own model's belief. One that has only narrowed or widened has not."""
     return (after.overlap(before) < SHIFTED_OVERLAP) & (abs(after.mean - before.mean) > SHIFTED_SDS * before.sd)

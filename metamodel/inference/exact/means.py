@@ -6,7 +6,7 @@ import numpy as np
 from numba import uint64
 
 from metamodel.inference.compiled import compiled
-from metamodel.inference.exact.plan import Plan
+from metamodel.inference.exact.plan import Indices, Plan
 from metamodel.inference.exact.roots import Floats, Roots
 
 
@@ -35,6 +35,17 @@ def filter_means(plan: Plan, roots: Roots, coefficients: Floats, offsets: Floats
         for row in range(uint64(start), uint64(stop)):
             means[row] = current[row]
     return means
+
+
+@compiled
+def filter_many(
+    plan: Plan, roots: Roots, coefficients: Floats, offsets: Floats, order: Indices, kept: Indices
+) -> Floats:
+    """`filter_means` for each row of `offsets`, taken in the given `order`, and only the entries that are `kept`."""
+    result = np.empty((len(offsets), len(kept)))
+    for index in range(len(offsets)):
+        result[index] = filter_means(plan, roots, coefficients, offsets[index][order])[kept]
+    return result
 
 
 @compiled

@@ -172,8 +172,13 @@ class Factorisation:
         return self.mean(offsets + self.noise * rng.standard_normal(len(offsets)))
 
     def surprises(self, offsets: Floats) -> Floats:
-        """Independent standard normals if the graph is right: one for each observation, given those before it."""
-        return self._filter(offsets).take(self._regular)
+        """Independent standard normals if the graph is right: one for each observation, given those before it.
+
+        A matrix of offsets gives a row of surprises for each of its rows.
+        """
+        if offsets.ndim == 1:
+            return self._filter(offsets).take(self._regular)
+        return means.filter_many(self.plan, self._roots, self._coefficients, offsets, self.system.order, self._regular)
 
     @cached_property
     def _log_normaliser(self) -> float:
