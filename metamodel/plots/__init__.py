@@ -1,0 +1,7 @@
+"""Plots of results. Each draws on the matplotlib axes `ax`, or on new ones, and returns them."""
+
+from metamodel.plots.parameters import plot_parameters, plot_switches
+from metamodel.plots.scan import plot_scan
+from metamodel.plots.variable import plot_scenarios, plot_variable
+
+__all__ = ["plot_parameters", "plot_scan", "plot_scenarios", "plot_switches", "plot_variable"]

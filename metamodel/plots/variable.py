@@ -1,0 +1,216 @@
+"""One variable, before and after coupling or in several scenarios: its time course, or its density."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from metamodel.errors import InputError, at
+from metamodel.inference.tables import OUTSIDE_LIMIT
+from metamodel.plots import curves, style
+from metamodel.plots.style import Entry
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from metamodel.formulas import Name
+    from metamodel.graph import Series
+    from metamodel.inference import Posterior
+    from metamodel.inference.marginals import Floats, Marginals
+
+FEW_POINTS = 60
+"""With more evidence than this, error bars would hide the curves."""
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One distribution of a variable, over time or at one time, and how it is drawn."""
+
+    name: str
+    series: Series
+    marginals: Marginals
+    colour: str
+    dash: str = "-"
+    shaded: bool = True
+
+    @property
+    def dynamic(self) -> bool:
+        return self.marginals.means.ndim > 1
+
+
+def plot_variable(
+    posterior: Posterior,
+    variable: str | Name,
+    *,
+    time: float | None = None,
+    band: float = 0.9,
+    same_inputs: bool = False,
+    ax: Axes | None = None,
+) -> Axes:
+    """A variable before and after coupling, with the evidence on it and any physical bound that it crosses.
+
+    A time course has bands that hold the probability `band`. A static variable, or one at a `time`, gives densities.
+    `same_inputs` adds the surrogate alone under the inputs that it has in the metamodel, where that differs.
+    """
+    layers = variable_layers(posterior, variable, time, same_inputs)
+    series, after, ax = posterior.graph[variable], layers[-1], style.prepared(ax)
+    data = curves.evidence(posterior.graph, series)
+    if after.dynamic:
+        entries = _courses(ax, layers, band) + _points(ax, data)
+    else:
+        here = data if time is None or series.clock is None else data[abs(data.time - time) < 1e-6 * series.clock.step]
+        entries = _densities(ax, layers, time) + _overlap(ax, layers[0], after) + _rug(ax, here)
+    style.legend(ax, entries + _bounds(ax, [after]))
+    style.warn(ax, posterior.failure)
+    return ax
+
+
+def plot_scenarios(
+    posteriors: Mapping[str, Posterior],
+    variable: str | Name,
+    *,
+    time: float | None = None,
+    band: float = 0.9,
+    ax: Axes | None = None,
+) -> Axes:
+    """A variable in several posteriors, each under its name. `time` and `band` are as in `plot_variable`."""
+    layers, ax = scenario_layers(posteriors, variable, time), style.prepared(ax)
+    entries = _courses(ax, layers, band) if layers[0].dynamic else _densities(ax, layers, time)
+    style.legend(ax, entries + _bounds(ax, layers))
+    style.warn(ax, " ".join(f"{name}: {one.failure}" for name, one in posteriors.items() if one.failure))
+    return ax
+
+
+def variable_layers(posterior: Posterior, variable: str | Name, time: float | None, same_inputs: bool) -> list[Layer]:
+    """What `plot_variable` draws. The last is the posterior."""
+    series, nodes = posterior.graph[variable], _nodes(posterior, variable, time)
+    before, after = posterior.before[nodes], posterior.after[nodes]
+    layers = [Layer("before", series, before, style.GREY, "--")] if curves.exists(before) else []
+    if same_inputs and curves.exists(alone := posterior.same_inputs[nodes]):
+        with np.errstate(all="ignore"):
+            if not any((abs(alone.mean - other.mean) <= 0.1 * other.sd).all() for other in (before, after)):
+                layers.append(Layer("alone, same inputs", series, alone, style.ORANGE, "-.", shaded=False))
+    return [*layers, Layer("after", series, after, style.BLUE)]
+
+
+def scenario_layers(posteriors: Mapping[str, Posterior], variable: str | Name, time: float | None) -> list[Layer]:
+    """What `plot_scenarios` draws."""
+    if not isinstance(posteriors, Mapping) or not posteriors:
+        raise InputError("give the posteriors to compare by name, as in {'fed': one, 'fasting': other}.")
+    layers = []
+    for index, (name, posterior) in enumerate(posteriors.items()):
+        turn, colour = divmod(index, len(style.PALETTE))
+        with at(name):
+            series, after = posterior.graph[variable], posterior.after[_nodes(posterior, variable, time)]
+        layers.append(Layer(str(name), series, after, style.PALETTE[colour], style.DASHES[turn % len(style.DASHES)]))
+    if len({(x.series.variable.unit, x.dynamic, x.series.clock and x.series.clock.unit) for x in layers}) > 1:
+        raise InputError(f"{layers[0].series.name} has different units or kinds of clock in these. Plot them apart.")
+    return layers
+
+
+def layer_numbers(layers: Sequence[Layer], band: float) -> pd.DataFrame:
+    """The points of each `curve` as they are drawn."""
+    if layers[0].dynamic:
+        tables = {layer.name: curves.course(layer.series.times, layer.marginals, band) for layer in layers}
+    else:
+        grid, tables = _grid(layers), {}
+        for layer in layers:
+            one = layer.marginals
+            density = one.pdf(grid) if curves.exists(one) else np.nan
+            tables[layer.name] = pd.DataFrame({"value": grid, "density": density, "mean": one.mean, "sd": one.sd})
+    return pd.concat(tables, names=["curve"]).reset_index(level="curve").reset_index(drop=True)
+
+
+def _nodes(posterior: Posterior, variable: str | Name, time: float | None) -> np.ndarray:
+    if np.ndim(time):
+        raise InputError("give one time for a density, or none for the whole time course.")
+    nodes = posterior.graph.nodes(variable, time)
+    return nodes.reshape(()) if nodes.size == 1 else nodes
+
+
+def _grid(layers: Sequence[Layer]) -> Floats:
+    return curves.density_grid(layer.marginals for layer in layers if curves.exists(layer.marginals))
+
+
+def _courses(ax: Axes, layers: Sequence[Layer], band: float) -> list[Entry]:
+    entries: list[Entry] = []
+    for layer in layers:
+        time, mean, _, lower, upper = curves.course(layer.series.times, layer.marginals, band).to_numpy().T
+        [line] = ax.plot(time, mean, color=layer.colour, linestyle=layer.dash, linewidth=1.5, label=layer.name)
+        shade = [ax.fill_between(time, lower, upper, color=layer.colour, alpha=0.2, lw=0)] if layer.shaded else []
+        entries.append(((*shade, line), layer.name))
+    series = layers[0].series
+    ax.margins(x=0.01)
+    time_unit = series.clock.unit if series.clock else None
+    style.label(ax, style.with_unit("time", time_unit), style.with_unit(series.name, series.variable.unit))
+    return entries
+
+
+def _densities(ax: Axes, layers: Sequence[Layer], time: float | None) -> list[Entry]:
+    entries: list[Entry] = []
+    grid, drawn = _grid(layers), [layer for layer in layers if curves.exists(layer.marginals)]
+    for layer in drawn:
+        one, look = layer.marginals, {"color": layer.colour, "linestyle": layer.dash, "label": layer.name}
+        if one.sds.any():
+            entries += [(line, layer.name) for line in ax.plot(grid, one.pdf(grid), linewidth=1.5, **look)]  # type: ignore[arg-type]
+        for value, mass in curves.point_masses(one).items():  # no density: the height is a share of the axes
+            stem = ax.axvline(value, 0, 0.95 * mass, marker="^", markevery=[1], linewidth=1.5, **look)
+            entries.append((stem, f"{layer.name}: exactly {value:.4g}" + (f" ({mass:.0%})" if mass < 0.995 else "")))
+    series, smooth = layers[0].series, any(layer.marginals.sds.any() for layer in drawn)
+    unit, clock = series.variable.unit, series.clock
+    when = f" at time {time:g} {clock.unit or ''}".rstrip() if clock and time is not None else ""
+    per = unit and unit != "1" and (f"per {unit}")
+    style.label(ax, style.with_unit(series.name + when, unit), style.with_unit("density", per or None) * smooth)
+    ax.set_ylim(bottom=0)
+    if not smooth:
+        ax.set_yticks([])
+    return entries
+
+
+def _overlap(ax: Axes, before: Layer, after: Layer) -> list[Entry]:
+    one, other = before.marginals, after.marginals
+    if before.name != "before" or not curves.exists(other):
+        return []
+    overlap, grid = float(other.overlap(one)), _grid([before, after])
+    shade = ax.fill_between(grid, np.minimum(one.pdf(grid), other.pdf(grid)), color=style.SKY, alpha=0.35, lw=0)
+    if 0 < 50 * other.sd < one.sd and abs(other.mean - one.mean) < 3 * one.sd:  # a vague prior would hide the result
+        ax.set_xlim(float(other.mean - 8 * other.sd), float(other.mean + 8 * other.sd))
+    return [(shade, f"overlap {overlap:.2f}")]
+
+
+def _points(ax: Axes, data: pd.DataFrame) -> list[Entry]:
+    if data.empty:
+        return []
+    time, value, sd = data.to_numpy()[curves.peaks(data.value.to_numpy())].T
+    if len(data) > FEW_POINTS or not sd.any():
+        size = 1.5 if len(data) > FEW_POINTS else 5
+        [dots] = ax.plot(time, value, ".", color=style.INK, markersize=size, zorder=1.9 if size < 5 else 3)
+        return [(dots, "evidence")]
+    return [(ax.errorbar(time, value, sd, fmt="o", color=style.INK, markersize=3, lw=0.8, zorder=3), "evidence ± sd")]
+
+
+def _rug(ax: Axes, data: pd.DataFrame) -> list[Entry]:
+    if data.empty:
+        return []
+    values = np.sort(data.value.to_numpy())
+    values = values[curves.peaks(values)]
+    [marks] = ax.plot(values, np.full(len(values), 0.03), "|", color=style.INK, transform=ax.get_xaxis_transform())
+    return [(marks, "evidence")]
+
+
+def _bounds(ax: Axes, layers: Sequence[Layer]) -> list[Entry]:
+    crossed = set()
+    for layer in layers:
+        lower, upper = layer.series.variable.lower, layer.series.variable.upper
+        with np.errstate(all="ignore"):
+            if lower is not None and (layer.marginals.cdf(np.nextafter(lower, -np.inf)) > OUTSIDE_LIMIT).any():
+                crossed.add(lower)
+            if upper is not None and (1 - layer.marginals.cdf(upper) > OUTSIDE_LIMIT).any():
+                crossed.add(upper)
+    draw = ax.axhline if layers[0].dynamic else ax.axvline
+    lines = [draw(bound, color=style.RED, linestyle=":", linewidth=1.3) for bound in sorted(crossed)]
+    return [(line, "physical bound") for line in lines[:1]]

@@ -1,0 +1,79 @@
+"""The HTML page. Pictures go in as images, so that no name or note in them can act as markup."""
+
+from __future__ import annotations
+
+import re
+from base64 import b64encode
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from metamodel.progress import progress
+from metamodel.report.section import Section, Table
+from metamodel.report.summary import Finding
+from metamodel.report.wording import cell, counted
+
+if TYPE_CHECKING:
+    from metamodel.inference import Posterior
+
+MOST_ROWS, MOST_MODELS, MOST_VARIABLES = 40, 150, 80
+PIXELS_PER_POINT = 1.4
+
+
+def page(posterior: Posterior, findings: Sequence[Finding], sections: Sequence[Section]) -> str:
+    """The whole report as text."""
+    metamodel = posterior.metamodel
+    figures = [figure for section in sections for figure in section.figures]
+    environment = Environment(
+        loader=PackageLoader("metamodel.report", "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    counts = {"model": metamodel.models, "coupler": metamodel.couplers, "data set": metamodel.evidence}
+    return environment.get_template("page.html").render(
+        metamodel=metamodel,
+        counts=[counted(len(items), noun) for noun, items in counts.items()],
+        findings=findings,
+        sections=sections,
+        images={figure: _image(figure.canvas.svg) for figure in progress(figures, "Plotting")},
+        cells=_cells,
+        **_graphs(posterior),
+    )
+
+
+def _graphs(posterior: Posterior) -> dict[str, Any]:
+    models, variables = len(posterior.metamodel.models), len(posterior.graph.shown)
+    graphs, left_out = {}, []
+    if models > MOST_MODELS:
+        left_out.append(counted(models, "model"))
+    elif models > 1 or variables > MOST_VARIABLES:
+        graphs["The models"] = _image(posterior.draw(level="models").svg.encode())
+    if variables > MOST_VARIABLES:
+        left_out.append(counted(variables, "variable"))
+    else:
+        graphs["The variables"] = _image(posterior.draw(level="variables").svg.encode())
+    return {"graphs": graphs, "too_large": left_out}
+
+
+def _image(svg: bytes) -> dict[str, Any]:
+    points = re.search(rb'<svg[^>]*?\swidth="([\d.]+)', svg)
+    width = round(float(points[1]) * PIXELS_PER_POINT) if points else 800
+    return {"source": f"data:image/svg+xml;base64,{b64encode(svg).decode()}", "width": width}
+
+
+def _cells(table: Table) -> dict[str, Any]:
+    numbers = table.numbers
+    if any(name is not None for name in numbers.index.names):
+        numbers = numbers.reset_index()
+    rows = [[cell(value) for value in row] for row in numbers.head(MOST_ROWS).itertuples(index=False)]
+    styles = [_style(column) for column in zip(*rows, strict=True)] if rows else [""] * numbers.shape[1]
+    return {"columns": list(map(str, numbers.columns)), "styles": styles, "rows": rows, "count": len(numbers)}
+
+
+def _style(column: Sequence[str]) -> str:
+    if all(re.fullmatch(r"[-−–<±\d.e ]+|−?inf", text) for text in column):
+        return "number"
+    return "prose" if max(map(len, column)) > 60 else ""

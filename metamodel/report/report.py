@@ -1,0 +1,92 @@
+"""A posterior's report: its summary, its page and its files."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from metamodel.report import standard
+from metamodel.report.figure import Figure
+from metamodel.report.relevance import by_relevance, changes
+from metamodel.report.section import Section, Table
+from metamodel.report.summary import Finding, findings
+
+if TYPE_CHECKING:
+    from metamodel.inference import Posterior
+
+_DEVICES = {"con", "prn", "aux", "nul", *(f"{port}{digit}" for port in ("com", "lpt") for digit in range(10))}
+"""Names that Windows refuses for a file, whatever its suffix."""
+
+
+class Report:
+    """What a posterior says, for people. A study's own `sections` come after the standard ones."""
+
+    def __init__(self, posterior: Posterior, sections: Sequence[Section] = ()) -> None:
+        self.posterior, self._own = posterior, tuple(sections)
+
+    @cached_property
+    def _changes(self) -> pd.DataFrame:
+        return changes(self.posterior)
+
+    @cached_property
+    def _findings(self) -> list[Finding]:
+        return findings(self.posterior, self._changes)
+
+    @property
+    def summary(self) -> list[str]:
+        """A few plain sentences on what changed and what needs attention. A failed diagnostic comes first."""
+        return [finding.text for finding in self._findings]
+
+    @cached_property
+    def sections(self) -> list[Section]:
+        """All that follows the summary and the graph, in order."""
+        posterior = self.posterior
+        return [
+            *standard.conflicts(posterior),
+            *standard.ranges(posterior),
+            *standard.parameters(posterior),
+            *standard.switches(posterior),
+            *standard.variables(posterior, by_relevance(posterior, self._changes)),
+            *self._own,
+            standard.diagnostics(posterior),
+        ]
+
+    def write(self, path: str | Path) -> None:
+        """Write one HTML file that needs no other file, no network and no scripts."""
+        from metamodel.report.page import page
+
+        html = page(self.posterior, self._findings, self.sections)
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        Path(path).write_text(html, encoding="utf-8")
+
+    def write_figures(self, folder: str | Path) -> None:
+        """Write each figure as PDF and SVG with its numbers as CSV, and each table of the study's sections as CSV."""
+        from metamodel.files import write_table
+
+        folder = Path(folder)
+        folder.mkdir(parents=True, exist_ok=True)
+        parts: list[Figure | Table] = [figure for section in self.sections for figure in section.figures]
+        parts += [table for section in self._own for table in section.tables]
+        for part, stem in zip(parts, file_stems(part.name for part in parts), strict=True):
+            write_table(part.numbers, folder / f"{stem}.csv")
+            if isinstance(part, Figure):
+                (folder / f"{stem}.svg").write_bytes(part.canvas.svg)
+                (folder / f"{stem}.pdf").write_bytes(part.canvas.pdf)
+
+
+def file_stems(names: Iterable[str]) -> list[str]:
+    """Names that any file system accepts, and tells apart even if it ignores case."""
+    stems, taken = [], set(_DEVICES)
+    for name in names:
+        plain = re.sub(r"[^\w]+", "-", unicodedata.normalize("NFKC", name), flags=re.ASCII)[:80].strip("-") or "figure"
+        candidates = (plain if copy == 1 else f"{plain}-{copy}" for copy in count(1))
+        stems.append(next(stem for stem in candidates if stem.lower() not in taken))
+        taken.add(stems[-1].lower())
+    return stems

@@ -1,0 +1,158 @@
+"""The sections that every report has. Each shows the most relevant results, and says what it leaves out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from metamodel.plots import plot_parameters, plot_switches
+from metamodel.report.figure import Figure
+from metamodel.report.section import Section, Table
+from metamodel.report.wording import amount, counted, estimate, listed, number, share
+
+if TYPE_CHECKING:
+    from metamodel.graph import Series
+    from metamodel.inference import Posterior
+
+MOST_COURSES, MOST_DENSITIES, MOST_PARAMETERS, MOST_SWITCHES = 9, 6, 20, 8
+
+
+def conflicts(posterior: Posterior) -> Iterator[Section]:
+    """The tests that could be made, and the parameters that shifted."""
+    every = posterior.conflicts()
+    if every.empty:
+        return
+    rows = every[(every.verdict != "untestable") | every.shifted]
+    table = pd.DataFrame(
+        {
+            "tested": rows.source,
+            "verdict": rows.verdict.where(~rows.shifted, rows.verdict + ", shifted"),
+            "p": rows.p.map(share),
+            "variable": rows.variable,
+            "time": rows.time,
+            "overlap": rows.overlap.map(share),
+            "same inputs": rows.overlap_same_inputs.map(share),
+            "note": rows.note,
+        }
+    )
+    text = [
+        "Each coupler, data set and prior is taken out in turn and tested against the rest. If nothing is wrong, the "
+        "chance of any verdict of conflict is 5%. The overlap compares a variable with its model alone, where they "
+        "differ most: 1 is no change, and 0 is nothing in common. “Same inputs” is the overlap when the model alone "
+        "gets the inputs that it has in the metamodel."
+    ]
+    if left_out := len(every) - len(rows):
+        text.append(f"Left out: {left_out:,} of {len(every):,}, which the rest of the metamodel says nothing about.")
+    yield Section("Conflicts", text, tables=[Table("conflicts", "Worst first.", _tidy(table))] if len(rows) else [])
+
+
+def ranges(posterior: Posterior) -> Iterator[Section]:
+    """The variables outside their physical range."""
+    if len(table := posterior.out_of_range()):
+        text = "A bound does not truncate a variable. These have more than 5% of their posterior beyond one."
+        caption = "The probability and the mean are those at the worst time."
+        table = table.rename(columns={"worst_time": "worst time"}).drop(columns="diagnostics", errors="ignore")
+        yield Section("Outside the physical range", text, tables=[Table("out-of-range", caption, _tidy(table))])
+
+
+def parameters(posterior: Posterior) -> Iterator[Section]:
+    """Each parameter before and after, the most changed first."""
+    rows = posterior.parameters().sort_values("overlap", kind="stable", key=lambda overlap: overlap.round(6))
+    if rows.empty:
+        return
+    table = pd.DataFrame(
+        {
+            "parameter": rows.parameter,
+            "before": list(map(estimate, rows.before_mean, rows.before_sd)),
+            "after": list(map(estimate, rows["mean"], rows.sd)),
+            "unit": rows.unit,
+            "time": rows.time,
+            "overlap": rows.overlap.map(share),
+            "note": [", ".join(["shifted"] * row.shifted + ["cut off"] * row.cut_off) for row in rows.itertuples()],
+        }
+    )
+    shown, text = rows.head(MOST_PARAMETERS), "“Before” is the model alone, and “after” is the metamodel."
+    clocks = filter(None, (posterior.graph[name].clock for name in rows.parameter))
+    if ends := dict.fromkeys(amount(clock.times[-1], clock.unit) for clock in dict.fromkeys(clocks)):
+        text += f" A parameter with a value in each slice is read in its last slice, at time {listed(ends)}."
+    scope = f" The {len(shown)} that changed most, of {len(rows):,}." if len(shown) < len(rows) else ""
+    figure = Figure(
+        "parameters",
+        f"Medians and 90% intervals.{scope}",
+        lambda ax: plot_parameters(posterior, list(shown.parameter), ax=ax),
+        shown,
+        size=(4.2, 0.3 + 0.25 * len(shown)),
+    )
+    yield Section("Parameters", text, [figure], [Table("parameter-table", "Means ± sds.", _tidy(table))])
+
+
+def switches(posterior: Posterior) -> Iterator[Section]:
+    """The switches that are inferred."""
+    table = posterior.switches()
+    if inferred := list(table.switch[~table.fixed.astype(bool)].unique()):
+        names = inferred[:MOST_SWITCHES]
+        rows = table[table.switch.isin(names)]
+        caption = "The probability of each state."
+        figure = Figure(
+            "switches", caption, lambda ax: plot_switches(posterior, names, ax=ax), rows, (3.1, 0.2 + 0.35 * len(rows))
+        )
+        text = "Conflicts are tested with each switch in its likeliest state."
+        yield Section("Switches", [text, _left_out(inferred[MOST_SWITCHES:], "switch")], [figure])
+
+
+def variables(posterior: Posterior, ranked: Sequence[Series]) -> Iterator[Section]:
+    """The time courses, and the densities of what has none."""
+    dynamic, static = [s for s in ranked if s.count > 1], [s for s in ranked if s.count == 1]
+    for title, text, chosen, most in (
+        (
+            "Time courses",
+            "Means with 90% bands, in the model alone (before) and in the metamodel.",
+            dynamic,
+            MOST_COURSES,
+        ),
+        (
+            "Distributions",
+            "Static variables, in the model alone (before) and in the metamodel.",
+            static,
+            MOST_DENSITIES,
+        ),
+    ):
+        figures = [
+            Figure.of_variable(one.name, _caption(one), posterior, one.name, same_inputs=True) for one in chosen[:most]
+        ]
+        if figures:
+            yield Section(title, [text, _left_out([one.name for one in chosen[most:]], "variable")], figures)
+
+
+def diagnostics(posterior: Posterior) -> Section:
+    """The engine, its checks and the log evidence."""
+    graph, evidence = posterior.graph, posterior.log_evidence
+    size = f"{counted(len(graph.shown), 'variable')} ({counted(sum(s.count for s in graph.shown), 'value')} in all)"
+    fixed = [f"{name} = {switch.value}" for name, switch in graph.switches.items() if switch.value]
+    text = [
+        f"The {posterior.engine} engine solved for {size}." + (f" Fixed: {listed(fixed, 8)}." if fixed else ""),
+        f"The log evidence, of the data given the agreements, is {number(evidence, 10)}."
+        if pd.notna(evidence)
+        else "The log evidence is undefined, as it is when only the data determine some variable.",
+    ]
+    checks = [(c.name, "passed" if c.passed else "failed", c.value, c.limit, c.meaning) for c in posterior.diagnostics]
+    table = pd.DataFrame(checks, columns=["check", "verdict", "value", "limit", "meaning"])
+    return Section("Diagnostics", text, tables=[Table("diagnostics", "", table)] if checks else [])
+
+
+def _caption(series: Series) -> str:
+    return f"{series.name}: {series.variable.doc}" if series.variable.doc else series.name
+
+
+def _left_out(names: Sequence[str], noun: str) -> str:
+    if not names:
+        return ""
+    how = "posterior.plot(name) draws any variable" if noun == "variable" else "posterior.switches() lists them all"
+    return f"Left out here: {listed(names)}; {how}."
+
+
+def _tidy(table: pd.DataFrame) -> pd.DataFrame:
+    """Without the columns that say nothing, such as the time of static variables."""
+    return table.loc[:, (table.notna() & (table != "")).any()]
