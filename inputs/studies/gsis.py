@@ -64,8 +64,7 @@ class Gsis(Study):
 
 
 def _scenarios(panel: str, stimulus: str, conditions: str, settings: Mapping[str, Mapping[str, float]]) -> Section:
-    figures, negative = [], []
-    text = [f"Plasma glucose and insulin after the meal, {conditions}. The bands are one sd either side of the mean."]
+    figures, negative, warnings = [], [], []
     for subject in SUBJECTS:
         results = {name: Gsis(subject=subject, **one).metamodel().infer() for name, one in settings.items()}
         outside = {name: result.out_of_range() for name, result in results.items()}
@@ -78,11 +77,15 @@ def _scenarios(panel: str, stimulus: str, conditions: str, settings: Mapping[str
                 for row in table[table.variable == variable].itertuples()
             ]
             if found:
-                text.append(f"Negative {substance} in the {subject} subject: {', '.join(row[1] for row in found)}.")
+                warnings.append(f"Negative {substance} in the {subject} subject: {', '.join(r[1] for r in found)}.")
             negative += found
-    text.append("The surrogates are linear, so nothing stops them at zero. Do not read such a scenario as physiology.")
+    text = [
+        f"Plasma glucose and insulin after the meal, {conditions}. The bands are one sd either side of the mean.",
+        "The surrogates are linear, so nothing stops them at zero, and a scenario with more than a 5% chance of a "
+        f"negative value should not be read as physiology. {' '.join(warnings)}",
+    ]
     columns = ["subject", "scenario", "negative", "from (min)", "to (min)", "probability", "mean", "unit"]
-    caption = "Each scenario with more than a 5% chance of a negative value. Probability and mean are at their worst."
+    caption = "Every such scenario. The probability of a negative value and the mean are those at the worst time."
     table = Table(f"fig{panel}-negative", caption, pd.DataFrame(negative, columns=columns))
     return Section(f"The effect of {stimulus} (Fig. {panel})", text, figures, [table])
 
@@ -112,7 +115,7 @@ def _accuracy_and_precision() -> Section:
         Figure.of_scan("fig4C", "C. Precision: kt inherits the sd of Gb.", precision, "sd"),
         Figure.of_scan("fig4D", "D. The models conflict where the map is red.", spread, "overlap", marks=marks),
         *(
-            Figure.of_variable(f"fig4{panel}", f"{panel}. Gb starts at {m} ± {s} mM.", points[m, s], KT, time=99)
+            Figure.of_variable(f"fig4{panel}", f"{panel}. Gb starts at {m:g} ± {s:g} mM.", points[m, s], KT, time=99)
             for panel, (m, s) in panels.items()
         ),
     ]

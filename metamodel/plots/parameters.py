@@ -53,7 +53,7 @@ def plot_parameters(
         ax.locator_params(axis="x", numticks=7)
         ax.xaxis.set_major_formatter("{x:g}")
     style.name_rows(ax, names)
-    style.label(ax, "distance from the mean before (sds before)")
+    style.label(ax, "change from the model alone (in its sds)")
     style.legend(ax, entries)
     style.warn(ax, posterior.failure)
     return ax

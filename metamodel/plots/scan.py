@@ -88,6 +88,6 @@ def _heat_map(
     # As a picture within a vector file, ten thousand cells stay small and show no seams.
     mesh = ax.pcolormesh(x, y, values.to_numpy().T, shading="nearest", rasterized=True, **colours)
     ax.set(xlim=x.to_numpy()[[0, -1]], ylim=y.to_numpy()[[0, -1]])
-    bar = ax.figure.colorbar(mesh, ax=ax, fraction=0.06, pad=0.04, use_gridspec=False)
+    bar = ax.figure.colorbar(mesh, ax=ax, fraction=0.15, pad=0.04, use_gridspec=False)
     bar.outline.set_visible(False)  # type: ignore[operator]
     style.label(bar.ax, "", title)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -65,21 +66,23 @@ def legend(ax: Axes, entries: Sequence[Entry]) -> None:
     from matplotlib import rcParams
     from matplotlib.transforms import ScaledTranslation
 
-    names = [shortened(name, 48) for _, name in entries]
-    room = ax.bbox.width / ax.figure.dpi * 72 / (0.85 * rcParams["font.size"])  # in widths of an "m"
+    if not entries:
+        return
+    entries = [(artist, shortened(name, 48)) for artist, name in entries]
+    room = ax.bbox.width / ax.figure.dpi * 72 / (0.833 * rcParams["font.size"])  # in widths of an "m"
 
-    def fits(columns: int) -> bool:
-        rows = -(-len(names) // columns)
-        return bool(sum(0.55 * max(map(len, names[i : i + rows])) + 3 for i in range(0, len(names), rows)) <= room)
+    def fits(count: int) -> bool:
+        return bool(sum(0.53 * max(len(name) for _, name in entries[i::count]) + 3 for i in range(count)) <= room + 1)
 
-    # matplotlib drops a label that starts with "_", so the labels go in afterwards.
+    columns = next(filter(fits, (math.ceil(len(entries) / rows) for rows in range(1, len(entries) + 1))), 1)
+    entries = [entry for column in range(columns) for entry in entries[column::columns]]  # to be read across
     box = ax.legend(
         [artist for artist, _ in entries],
-        ["label"] * len(entries),
-        ncols=max(filter(fits, range(1, len(names) + 1)), default=1),
+        ["label"] * len(entries),  # matplotlib drops a label that starts with "_", so the labels go in afterwards
+        ncols=columns,
         loc="lower left",
         bbox_to_anchor=(0, 1),
-        bbox_transform=ax.transAxes + ScaledTranslation(0, 0.16, ax.figure.dpi_scale_trans),
+        bbox_transform=ax.transAxes + ScaledTranslation(0, 0.19, ax.figure.dpi_scale_trans),
         fontsize="small",
         frameon=False,
         borderpad=0,
@@ -89,7 +92,7 @@ def legend(ax: Axes, entries: Sequence[Entry]) -> None:
         handletextpad=0.5,
         labelspacing=0.3,
     )
-    for text, name in zip(box.get_texts(), names, strict=True):
+    for text, (_, name) in zip(box.get_texts(), entries, strict=True):
         text.set(text=name, **literal())
 
 

@@ -163,8 +163,8 @@ def _densities(ax: Axes, layers: Sequence[Layer], time: float | None) -> list[En
     series, smooth = layers[0].series, any(layer.marginals.sds.any() for layer in drawn)
     unit, clock = series.variable.unit, series.clock
     when = f" at time {time:g} {clock.unit or ''}".rstrip() if clock and time is not None else ""
-    per = unit and unit != "1" and (f"per {unit}")
-    style.label(ax, style.with_unit(series.name + when, unit), style.with_unit("density", per or None) * smooth)
+    height = style.with_unit("density", f"per {unit}" if unit and unit != "1" else None) if smooth else ""
+    style.label(ax, style.with_unit(series.name + when, unit), height)
     ax.set_ylim(bottom=0)
     if not smooth:
         ax.set_yticks([])
@@ -185,12 +185,14 @@ def _overlap(ax: Axes, before: Layer, after: Layer) -> list[Entry]:
 def _points(ax: Axes, data: pd.DataFrame) -> list[Entry]:
     if data.empty:
         return []
-    time, value, sd = data.to_numpy()[curves.peaks(data.value.to_numpy())].T
-    if len(data) > FEW_POINTS or not sd.any():
-        size = 1.5 if len(data) > FEW_POINTS else 5
-        [dots] = ax.plot(time, value, ".", color=style.INK, markersize=size, zorder=1.9 if size < 5 else 3)
+    time, value, sd = data.to_numpy().T
+    if len(data) > FEW_POINTS:
+        # The extremes alone would make noisy data look like two lines, so an even sample goes with them.
+        kept = np.union1d(curves.peaks(value), np.linspace(0, len(data) - 1, 2 * curves.STRETCHES).astype(int))
+        [dots] = ax.plot(time[kept], value[kept], "o", color=style.INK, alpha=0.35, ms=3.2, mew=0, zorder=1.9)
         return [(dots, "evidence")]
-    return [(ax.errorbar(time, value, sd, fmt="o", color=style.INK, markersize=3, lw=0.8, zorder=3), "evidence ± sd")]
+    bars = ax.errorbar(time, value, sd if sd.any() else None, fmt="o", color=style.INK, ms=3, lw=0.8, zorder=3)
+    return [(bars, "evidence ± sd" if sd.any() else "evidence")]
 
 
 def _rug(ax: Axes, data: pd.DataFrame) -> list[Entry]:

@@ -1,7 +1,7 @@
 """A plot as SVG and as PDF, without pyplot or a layout engine.
 
-Most of matplotlib's time goes on working out ticks and measuring text, which it does again for every label, title
-and file. Here that is done once, and the result is fixed.
+Most of matplotlib's time goes on measuring ticks to place the labels, which it does again for each file. Here they
+are placed once, and then pinned.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from matplotlib.backends.backend_svg import RendererSVG
 from matplotlib.figure import Figure
 from matplotlib.transforms import Bbox
 
-MARGINS = (0.72, 0.48, 0.14, 0.5)
+MARGINS = (0.66, 0.46, 0.16, 0.54)
 """Inches to the left, below, to the right and above. They grow only where need be, so that figures line up."""
 
 STYLE: dict[Any, Any] = {
@@ -46,6 +46,10 @@ class Canvas:
             ax.locator_params(nbins=5)
             plot(ax)
             drawn = self.figure.get_tightbbox(RendererSVG(width, height, StringIO()))
+        for axes in self.figure.axes:
+            for axis in (axes.xaxis, axes.yaxis):
+                x, y = (axis.label.get_transform() - axes.transAxes).transform(axis.label.get_position())
+                axis.set_label_coords(x, y)
         self.page = Bbox.union([drawn.padded(0.04), self.figure.bbox_inches])
 
     def _saved(self, suffix: str, metadata: dict[str, None]) -> bytes:

@@ -1,10 +1,10 @@
-"""The HTML page. Pictures go in as images, so that no name or note in them can act as markup."""
+"""The HTML page."""
 
 from __future__ import annotations
 
 import re
 from base64 import b64encode
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -15,13 +15,19 @@ from metamodel.report.summary import Finding
 from metamodel.report.wording import cell, counted
 
 if TYPE_CHECKING:
+    from metamodel.drawing import Drawing, Level
     from metamodel.inference import Posterior
 
-MOST_ROWS, MOST_MODELS, MOST_VARIABLES = 40, 150, 80
+MOST_ROWS = 40
 PIXELS_PER_POINT = 1.4
 
 
-def page(posterior: Posterior, findings: Sequence[Finding], sections: Sequence[Section]) -> str:
+def page(
+    posterior: Posterior,
+    findings: Sequence[Finding],
+    graphs: Mapping[Level, Drawing | None],
+    sections: Sequence[Section],
+) -> str:
     """The whole report as text."""
     metamodel = posterior.metamodel
     figures = [figure for section in sections for figure in section.figures]
@@ -40,27 +46,18 @@ def page(posterior: Posterior, findings: Sequence[Finding], sections: Sequence[S
         sections=sections,
         images={figure: _image(figure.canvas.svg) for figure in progress(figures, "Plotting")},
         cells=_cells,
-        **_graphs(posterior),
+        graphs={level: graph and {"svg": graph.svg, "points": _points(graph.svg)} for level, graph in graphs.items()},
     )
 
 
-def _graphs(posterior: Posterior) -> dict[str, Any]:
-    models, variables = len(posterior.metamodel.models), len(posterior.graph.shown)
-    graphs, left_out = {}, []
-    if models > MOST_MODELS:
-        left_out.append(counted(models, "model"))
-    elif models > 1 or variables > MOST_VARIABLES:
-        graphs["The models"] = _image(posterior.draw(level="models").svg.encode())
-    if variables > MOST_VARIABLES:
-        left_out.append(counted(variables, "variable"))
-    else:
-        graphs["The variables"] = _image(posterior.draw(level="variables").svg.encode())
-    return {"graphs": graphs, "too_large": left_out}
+def _points(svg: str) -> float:
+    found = re.search(r'<svg[^>]*?\swidth="([\d.]+)pt', svg)
+    return float(found[1]) if found else 600.0
 
 
 def _image(svg: bytes) -> dict[str, Any]:
-    points = re.search(rb'<svg[^>]*?\swidth="([\d.]+)', svg)
-    width = round(float(points[1]) * PIXELS_PER_POINT) if points else 800
+    """As an image, a plot's ids and styles cannot clash with those of another."""
+    width = round(_points(svg.decode()) * PIXELS_PER_POINT)
     return {"source": f"data:image/svg+xml;base64,{b64encode(svg).decode()}", "width": width}
 
 
@@ -74,6 +71,6 @@ def _cells(table: Table) -> dict[str, Any]:
 
 
 def _style(column: Sequence[str]) -> str:
-    if all(re.fullmatch(r"[-−–<±\d.e ]+|−?inf", text) for text in column):
+    if all(re.fullmatch(r"[-−–<±()\d.e ]+|−?inf", text) for text in column):
         return "number"
     return "prose" if max(map(len, column)) > 60 else ""

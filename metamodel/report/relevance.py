@@ -23,12 +23,19 @@ def changes(posterior: Posterior) -> pd.DataFrame:
     with np.errstate(all="ignore"):
         # The Bhattacharyya distance still ranks variables whose overlaps have all fallen to 0.
         spread = np.hypot(after.sd, before.sd)
-        distance = ((after.mean - before.mean) / spread) ** 2 / 4
-        distance = np.nan_to_num(distance + np.log(spread / after.sd * spread / before.sd / 2) / 2)
+        shift = np.nan_to_num(((after.mean - before.mean) / spread) ** 2 / 4, posinf=1e300)
+        width = np.nan_to_num(np.log(spread / after.sd * spread / before.sd / 2) / 2, posinf=20)
+        distance = shift + width
         nodes = np.array([series.start + distance[series.nodes].argmax() for series in shown])
         overlap = after[nodes].overlap(before[nodes])
     table = pd.DataFrame({"node": nodes, "overlap": overlap, "distance": distance[nodes]}, [s.name for s in shown])
     return table.sort_values("distance", ascending=False, kind="stable")
+
+
+def most_changed(parameters: pd.DataFrame) -> pd.DataFrame:
+    """A table of parameters by rising overlap and, once that is 0, by falling distance."""
+    moved = abs(parameters["mean"] - parameters.before_mean) / np.hypot(parameters.sd, parameters.before_sd)
+    return parameters.iloc[np.lexsort((-moved.round(6), parameters.overlap.round(6)))]
 
 
 def by_relevance(posterior: Posterior, changed: pd.DataFrame) -> list[Series]:

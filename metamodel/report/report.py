@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from itertools import count
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from metamodel.errors import InputError
 from metamodel.report import standard
 from metamodel.report.figure import Figure
 from metamodel.report.relevance import by_relevance, changes
@@ -19,7 +21,11 @@ from metamodel.report.section import Section, Table
 from metamodel.report.summary import Finding, findings
 
 if TYPE_CHECKING:
+    from metamodel.drawing import Drawing, Level
     from metamodel.inference import Posterior
+
+READABLE: dict[Level, int] = {"models": 150, "variables": 80}
+"""The most that a graph on the page may have."""
 
 _DEVICES = {"con", "prn", "aux", "nul", *(f"{port}{digit}" for port in ("com", "lpt") for digit in range(10))}
 """Names that Windows refuses for a file, whatever its suffix."""
@@ -38,6 +44,19 @@ class Report:
     @cached_property
     def _findings(self) -> list[Finding]:
         return findings(self.posterior, self._changes)
+
+    @cached_property
+    def _graphs(self) -> dict[Level, Drawing | None]:
+        """None stands for a graph that is too large. A single model needs no graph of models."""
+        sizes: dict[Level, int] = {"models": len(self.posterior.metamodel.models)}
+        sizes["variables"] = len(self.posterior.graph.shown)
+        graphs: dict[Level, Drawing | None] = {
+            level: None for level, size in sizes.items() if level != "models" or size > 1
+        }
+        for level in graphs:
+            with suppress(InputError):  # a few variables can still have too many links
+                graphs[level] = self.posterior.draw(level=level) if sizes[level] <= READABLE[level] else None
+        return graphs
 
     @property
     def summary(self) -> list[str]:
@@ -62,16 +81,20 @@ class Report:
         """Write one HTML file that needs no other file, no network and no scripts."""
         from metamodel.report.page import page
 
-        html = page(self.posterior, self._findings, self.sections)
+        html = page(self.posterior, self._findings, self._graphs, self.sections)
         Path(path).parent.mkdir(parents=True, exist_ok=True)
         Path(path).write_text(html, encoding="utf-8")
 
     def write_figures(self, folder: str | Path) -> None:
-        """Write each figure as PDF and SVG with its numbers as CSV, and each table of the study's sections as CSV."""
+        """Write each graph and figure as PDF and SVG. The figures' numbers and the study's tables go in CSV files."""
         from metamodel.files import write_table
 
         folder = Path(folder)
         folder.mkdir(parents=True, exist_ok=True)
+        for level, graph in self._graphs.items():
+            if graph:
+                graph.save(folder / f"graph-{level}.svg")
+                graph.save(folder / f"graph-{level}.pdf")
         parts: list[Figure | Table] = [figure for section in self.sections for figure in section.figures]
         parts += [table for section in self._own for table in section.tables]
         for part, stem in zip(parts, file_stems(part.name for part in parts), strict=True):
@@ -83,9 +106,9 @@ class Report:
 
 def file_stems(names: Iterable[str]) -> list[str]:
     """Names that any file system accepts, and tells apart even if it ignores case."""
-    stems, taken = [], set(_DEVICES)
+    stems, taken = [], {*_DEVICES, "graph", *(f"graph-{level}" for level in READABLE)}
     for name in names:
-        plain = re.sub(r"[^\w]+", "-", unicodedata.normalize("NFKC", name), flags=re.ASCII)[:80].strip("-") or "figure"
+        plain = re.sub(r"\W+", "-", unicodedata.normalize("NFKC", name), flags=re.ASCII)[:80].strip("-") or "figure"
         candidates = (plain if copy == 1 else f"{plain}-{copy}" for copy in count(1))
         stems.append(next(stem for stem in candidates if stem.lower() not in taken))
         taken.add(stems[-1].lower())

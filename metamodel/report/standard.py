@@ -9,6 +9,7 @@ import pandas as pd
 
 from metamodel.plots import plot_parameters, plot_switches
 from metamodel.report.figure import Figure
+from metamodel.report.relevance import most_changed
 from metamodel.report.section import Section, Table
 from metamodel.report.wording import amount, counted, estimate, listed, number, share
 
@@ -44,7 +45,7 @@ def conflicts(posterior: Posterior) -> Iterator[Section]:
         "gets the inputs that it has in the metamodel."
     ]
     if left_out := len(every) - len(rows):
-        text.append(f"Left out: {left_out:,} of {len(every):,}, which the rest of the metamodel says nothing about.")
+        text.append(f"Left out: {left_out:,} of the {len(every):,}, since the rest says nothing that could test them.")
     yield Section("Conflicts", text, tables=[Table("conflicts", "Worst first.", _tidy(table))] if len(rows) else [])
 
 
@@ -59,7 +60,7 @@ def ranges(posterior: Posterior) -> Iterator[Section]:
 
 def parameters(posterior: Posterior) -> Iterator[Section]:
     """Each parameter before and after, the most changed first."""
-    rows = posterior.parameters().sort_values("overlap", kind="stable", key=lambda overlap: overlap.round(6))
+    rows = most_changed(posterior.parameters())
     if rows.empty:
         return
     table = pd.DataFrame(
@@ -99,7 +100,9 @@ def switches(posterior: Posterior) -> Iterator[Section]:
             "switches", caption, lambda ax: plot_switches(posterior, names, ax=ax), rows, (3.1, 0.2 + 0.35 * len(rows))
         )
         text = "Conflicts are tested with each switch in its likeliest state."
-        yield Section("Switches", [text, _left_out(inferred[MOST_SWITCHES:], "switch")], [figure])
+        yield Section(
+            "Switches", [text, _left_out(inferred[MOST_SWITCHES:], "posterior.switches() lists them all")], [figure]
+        )
 
 
 def variables(posterior: Posterior, ranked: Sequence[Series]) -> Iterator[Section]:
@@ -123,7 +126,8 @@ def variables(posterior: Posterior, ranked: Sequence[Series]) -> Iterator[Sectio
             Figure.of_variable(one.name, _caption(one), posterior, one.name, same_inputs=True) for one in chosen[:most]
         ]
         if figures:
-            yield Section(title, [text, _left_out([one.name for one in chosen[most:]], "variable")], figures)
+            rest = _left_out([one.name for one in chosen[most:]], "posterior.plot(name) draws any of them")
+            yield Section(title, [text, rest], figures)
 
 
 def diagnostics(posterior: Posterior) -> Section:
@@ -146,11 +150,8 @@ def _caption(series: Series) -> str:
     return f"{series.name}: {series.variable.doc}" if series.variable.doc else series.name
 
 
-def _left_out(names: Sequence[str], noun: str) -> str:
-    if not names:
-        return ""
-    how = "posterior.plot(name) draws any variable" if noun == "variable" else "posterior.switches() lists them all"
-    return f"Left out here: {listed(names)}; {how}."
+def _left_out(names: Sequence[str], remedy: str) -> str:
+    return f"Left out here: {listed(names)}; {remedy}." if names else ""
 
 
 def _tidy(table: pd.DataFrame) -> pd.DataFrame:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import pandas as pd
 
-from metamodel.report.relevance import CHANGED
+from metamodel.report.relevance import CHANGED, most_changed
 from metamodel.report.wording import amount, counted, estimate, listed, number
 
 if TYPE_CHECKING:
@@ -17,11 +17,12 @@ MOST = 3
 """How many cases of one kind are named."""
 
 ADVICE = {
-    "input": "the evidence contradicts the {}. If such values are given rather than measured, use a set coupler.",
-    "driver": "the drive of {} disagrees with what the driven model gives by itself. Check both, or widen an sd.",
-    "parameter": "the other models and the evidence contradict the {}. Check its source, or widen it.",
-    "coupler": "the rest of the metamodel contradicts the {}. Check that it joins the same quantity, or widen its sd.",
-    "evidence": "the rest of the metamodel contradicts the data ({}). Check their unit and sd, then the models.",
+    "input": "the evidence contradicts the declared prior of {}. If the values are given rather than measured, use a "
+    "set coupler.",
+    "driver": "for {}, the driver and the variable's own model disagree. Check both, or widen an sd.",
+    "parameter": "the other models and the evidence contradict the prior of {}. Check its source, or widen it.",
+    "coupler": "the rest of the metamodel contradicts {}. Check that it joins the same quantity, or widen its sd.",
+    "evidence": "the rest of the metamodel contradicts {}. Check the unit and sd of the data, then the models.",
 }
 
 
@@ -53,7 +54,7 @@ def _changes(posterior: Posterior, changed: pd.DataFrame) -> Iterator[Finding]:
     yield Finding(f"Couplers and evidence changed {len(moved):,} of the models' {counted(compared, 'variable')}{most}.")
 
     table = posterior.parameters()
-    updated = table[table.overlap < CHANGED].sort_values("overlap", kind="stable")
+    updated = most_changed(table[table.overlap < CHANGED])
     phrases = [_moved(posterior, graph.node(name)) for name in updated.parameter[:MOST]]
     if phrases:
         others = f"; {len(updated) - MOST:,} more changed less" if len(updated) > MOST else ""
@@ -81,7 +82,7 @@ def _conflicts(posterior: Posterior) -> Iterator[Finding]:
     elif failed.empty:
         yield Finding(f"No conflict was found, in {counted(len(tested), 'test')}.")
     for kind, rows in failed.groupby("kind", sort=False):
-        sources = rows.variable if kind == "driver" else rows.source
+        sources = rows.source.map("“{}”".format) if kind in ("coupler", "evidence") else rows.variable
         yield Finding(f"Conflict: {ADVICE[kind].format(listed(sources.unique()))}", "warning")
 
 

@@ -30,9 +30,13 @@ def estimate(mean: float, sd: float) -> str:
     if not (math.isfinite(mean) and 0 < sd < math.inf):
         return number(mean, 6)
     place = math.floor(math.log10(sd)) - 1
-    mean = round(mean, -place)
-    digits = math.floor(math.log10(abs(mean))) - place + 1 if mean else 1
-    return f"{number(mean, min(digits, 12))} ± {number(sd, 2)}"
+    size = math.floor(math.log10(max(abs(mean), sd)))
+    power = 0 if -3 <= size < 6 else size
+    decimals = max(0, power - place)
+    if decimals > 9:
+        return f"{number(mean, 9)} ± {number(sd, 2)}"
+    text = f"{mean / 10.0**power:z.{decimals}f} ± {sd / 10.0**power:.{decimals}f}"
+    return (f"({text})e{power}" if power else text).replace("-", "−")
 
 
 def share(value: float) -> str:
