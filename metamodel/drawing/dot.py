@@ -28,13 +28,14 @@ def text(words: str, width: int = 24) -> str:
 def quoted(words: str) -> str:
     """A name or value in quotes."""
     words = _UNPRINTABLE.sub(" ", words).replace("&", "&amp;").replace("\\", "\\\\")
+    words = re.sub("^%", "&#37;", words)  # Graphviz keeps names that start so for itself
     return '"' + words.replace('"', '\\"').replace("\n", "\\n") + '"'
 
 
 def tooltip(words: str) -> str:
-    """Words as the value of a tooltip, which Graphviz unescapes twice."""
+    """Words as the value of a tooltip, in which Graphviz expands backslashes twice."""
     words = words if len(words) <= LONGEST_TOOLTIP else f"{words[:LONGEST_TOOLTIP]}…"
-    return words.replace("&", "&amp;").replace("\\", "\\\\")
+    return words.replace("\\", "\\\\")
 
 
 def statement(subject: str, attributes: Mapping[str, str | float]) -> str:

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import hashlib
 import re
-import threading
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from typing import TYPE_CHECKING, Literal, get_args
 
 from metamodel.drawing.findings import mark_findings
-from metamodel.drawing.fonts import load_fonts
+from metamodel.drawing.graphviz import parsed
 from metamodel.drawing.layout import models_layout, variables_layout
 from metamodel.drawing.legend import Entry, add_legend, entries
 from metamodel.drawing.models import models_diagram
 from metamodel.drawing.source import source
 from metamodel.drawing.style import model_colours
+from metamodel.drawing.titles import clear_titles
+from metamodel.drawing.untangle import untangled
 from metamodel.drawing.variables import variables_diagram
 from metamodel.errors import InputError, unknown
 from metamodel.graph import Metamodel
@@ -29,7 +30,6 @@ Level = Literal["models", "variables"]
 SUFFIXES = (".svg", ".png", ".pdf", ".dot")
 READABLE_NODES, READABLE_LINKS, READABLE_MODELS = 80, 200, 12
 DPI, MOST_PIXELS = 192, 6000
-_GRAPHVIZ = threading.Lock()  # it keeps its state in globals
 
 
 def draw(subject: Metamodel | Posterior, path: str | Path | None = None, *, level: Level | None = None) -> Drawing:
@@ -56,8 +56,9 @@ def draw(subject: Metamodel | Posterior, path: str | Path | None = None, *, leve
     if layout is None:
         diagram = models_diagram(metamodel, diagram)
         layout = models_layout(diagram)
-    warning = posterior.failure if posterior else ""
-    drawing = Drawing(source(diagram, model_colours(metamodel), layout, warning), entries(diagram))
+    write = partial(source, model_colours(metamodel), layout, posterior.failure if posterior else "")
+    dot = untangled(diagram, write) if layout.settings["layout"] == "dot" else write(diagram)
+    drawing = Drawing(dot, entries(diagram))
     if path is not None:
         drawing.save(path)
     return drawing
@@ -93,16 +94,15 @@ class Drawing:
     @cached_property
     def _placed(self) -> str:
         """The source with a position for everything, and with the legend."""
-        graph = _parse(self.dot)
-        graph.layout(graph.graph_attr["layout"])
-        graph.graph_attr.update(layout="nop2", overlap="true", pack="false")
-        add_legend(graph, self._legend)
-        return str(graph.string())
+        with parsed(self.dot) as graph:
+            graph.layout(graph.graph_attr["layout"])
+            graph.graph_attr.update(layout="nop2", overlap="true", pack="false", scale="1")
+            clear_titles(graph)
+            add_legend(graph, self._legend)
+            return str(graph.string())
 
     def _render(self, kind: str) -> bytes:
-        with _GRAPHVIZ:
-            load_fonts()
-            graph = _parse(self._placed)
+        with parsed(self._placed) as graph:
             if kind == "png":
                 left, bottom, right, top = map(float, graph.graph_attr["bb"].split(","))
                 graph.graph_attr["dpi"] = min(DPI, 72 * MOST_PIXELS / max(right - left, top - bottom))
@@ -111,12 +111,6 @@ class Drawing:
 
     def _repr_svg_(self) -> str:
         return self.svg
-
-
-def _parse(dot: str) -> Any:
-    from pygraphviz import AGraph
-
-    return AGraph(string=dot)
 
 
 def _suffix(path: str | Path) -> str:

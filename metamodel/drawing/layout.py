@@ -1,8 +1,9 @@
-"""Which of Graphviz's layouts suits a diagram. Graphviz cannot be interrupted, so what would take it long is refused."""
+"""Which of Graphviz's layouts suits a diagram. Graphviz cannot be interrupted, so what would take long is refused."""
 
 from __future__ import annotations
 
 import math
+from collections import Counter
 from dataclasses import dataclass, field
 
 import networkx as nx
@@ -11,9 +12,9 @@ from metamodel.drawing.diagram import Diagram
 from metamodel.drawing.dot import Attributes
 from metamodel.errors import InputError
 
-MOST_NODES, MOST_LINKS = 1000, 3000
+MOST_NODES, MOST_LINKS = 600, 2000
 MOST_LAYERED_WORK = 2500
-"""Nodes, plus the layers that each link crosses: about two seconds."""
+"""Nodes, plus the layers that each link crosses."""
 FEW_MODELS, FEW_LAYERS, NARROW = 40, 7, 3
 
 
@@ -29,8 +30,8 @@ def variables_layout(diagram: Diagram) -> Layout | None:
     """Layers from top to bottom, or nothing if that would take too long."""
     if len(diagram.nodes) > MOST_NODES or _layers(diagram)[1] > MOST_LAYERED_WORK:
         return None
-    effort: Attributes = {"mclimit": 4} if len(diagram.links) < 150 else {"mclimit": 0.3, "nslimit": 2}
-    return Layout({"layout": "dot", "nodesep": 0.2, "ranksep": 0.36} | effort)
+    effort: Attributes = {} if len(diagram.links) < 150 else {"mclimit": 0.3, "nslimit": 2}
+    return Layout({"layout": "dot", "nodesep": 0.2, "ranksep": 0.36, **effort})
 
 
 def models_layout(diagram: Diagram) -> Layout:
@@ -47,8 +48,11 @@ def models_layout(diagram: Diagram) -> Layout:
     curves: Attributes = {"splines": "true" if nodes * links < 12_000 else "line", "outputorder": "edgesfirst"}
     columns = _columns(diagram)
     if max(map(len, columns)) <= NARROW:
-        return Layout({"layout": "nop"} | curves, _folded(diagram, columns))
-    return Layout({"layout": "neato", "overlap": "vpsc", "sep": "+22", "maxiter": 200, "pack": 20} | curves)
+        return Layout({"layout": "nop", **curves}, _folded(diagram, columns))
+    busiest = max(Counter(end for link in diagram.links for end in (link.source, link.target)).values())
+    room = max(2.0, 0.7 * math.sqrt(busiest))
+    springs: Attributes = {"scale": round(room, 1), "overlap": "vpsc", "sep": "+22", "maxiter": 200, "pack": 20}
+    return Layout({"layout": "neato", **springs, **curves})
 
 
 def _layers(diagram: Diagram) -> tuple[int, int]:
@@ -91,7 +95,7 @@ def _folded(diagram: Diagram, columns: list[list[str]]) -> dict[str, tuple[float
     height = 52 + 17 * max(len(node.label) // 24 + len(node.findings) for node in nodes)
     row_height = height * max(map(len, columns)) + 20
     across = max(3, round(math.sqrt(1.5 * len(columns) * row_height / width)))
-    positions = {}
+    positions: dict[str, tuple[float, float]] = {}
     for index, column in enumerate(columns):
         row, step = divmod(index, across)
         for depth, name in enumerate(column):

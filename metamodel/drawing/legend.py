@@ -23,7 +23,6 @@ _NODES: dict[NodeKind, str] = {
     "junction": "coupler",
 }
 _LINKS = {"model": "within a model", "coupler": "coupling", "agree": "agreement", "data": "observed"}
-_BLANK: Attributes = {"label": " ", "fontsize": 1}
 ROW, SAMPLE, LETTER, NARROWEST = 24, 30, 5.6, 260
 """Sizes in points."""
 
@@ -60,13 +59,13 @@ def add_legend(graph: Any, legend: list[Entry]) -> None:
             x, y = left + 8, y - ROW
         if isinstance(sample, Node):
             size = (0.17, 0.17) if sample.kind == "junction" else (0.34, 0.2)
-            place(name, x + SAMPLE / 2, node_style(sample) | _BLANK | {"width": size[0], "height": size[1]})
+            place(name, x + SAMPLE / 2, node_style(sample) | {"width": size[0], "height": size[1]})
         else:
             style = link_style(sample) | {"class": "legend"}
             start, end = x + 9 * (sample.kind == "agree"), x + SAMPLE - 9
             tail = f"s,{x},{y} " if sample.kind == "agree" else ""
             style["pos"] = f"{tail}e,{x + SAMPLE},{y} {start},{y} {start},{y} {end},{y} {end},{y}"
-            place(name, x, _BLANK | {"style": "invis", "width": 0.02, "height": 0.02})
+            place(name, x, {"style": "invis", "width": 0.02, "height": 0.02})
         words: Attributes = {"shape": "plaintext", "label": rf"{caption}\l", "fontsize": 12, "fontcolor": INK}
         place(f"{name}.caption", x + SAMPLE + 5 + width / 2, words | {"width": width / 72, "height": 0.25})
         if isinstance(sample, Link):

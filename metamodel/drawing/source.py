@@ -11,7 +11,7 @@ from metamodel.drawing.fonts import FONT
 from metamodel.drawing.layout import Layout
 
 
-def source(diagram: Diagram, colours: Mapping[str, str], layout: Layout, warning: str) -> str:
+def source(colours: Mapping[str, str], layout: Layout, warning: str, diagram: Diagram) -> str:
     """The nodes, in a cluster for each model if they are variables, and the edges."""
     lines = [statement("node", style.NODES), statement("edge", style.EDGES)]
     clusters: dict[str, list[str]] = {}

@@ -17,7 +17,7 @@ INK, GREY, RED, YELLOW = "#1f2328", "#7d848d", "#c62f36", "#ffe14d"
 # Red, grey and yellow have meanings of their own, so no model gets them.
 PALETTE = ("#7b52ab", "#1f77b4", "#2e9147", "#d97a16", "#12999c", "#c2559d", "#8c6239", "#4a56c4", "#7f9422", "#3c6e71")
 
-NODES: Attributes = {"fontname": FONT, "fontsize": 14, "fontcolor": INK, "width": 0.5, "height": 0.38}
+NODES: Attributes = {"label": "", "fontname": FONT, "fontsize": 14, "fontcolor": INK, "width": 0.5, "height": 0.38}
 EDGES: Attributes = {"fontname": FONT, "fontsize": 12, "arrowsize": 0.65}
 _KINDS: dict[NodeKind, Attributes] = {
     "parameter": {"color": INK, "penwidth": 1.4, "style": "filled,dashed"},
