@@ -38,7 +38,7 @@ class DiagnosticWarning(UserWarning):
 def infer(metamodel: Metamodel) -> Posterior:
     """Solve a metamodel with the cheapest engine that is right for it."""
     posterior = Posterior(metamodel, ExactSolution(metamodel.graph))
-    if posterior.failure:
+    if posterior.solution.suspect and posterior.failure:
         warnings.warn(posterior.failure, DiagnosticWarning, stacklevel=3)
     return posterior
 
@@ -79,7 +79,7 @@ class Posterior:
     @cached_property
     def failure(self) -> str:
         """A sentence that names the diagnostics that failed. Empty if none did."""
-        failed = [check for check in self.diagnostics if not check.passed] if self.solution.suspect else []
+        failed = [check for check in self.diagnostics if not check.passed]
         details = "; ".join(f"{check.name} is {check.value:.2g}, above {check.limit:g}" for check in failed)
         return details and f"This result failed its diagnostics ({details})."
 

@@ -42,7 +42,7 @@ class Solution(Protocol):
 
     @property
     def suspect(self) -> bool:
-        """A quick screen: if false, the diagnostics will pass."""
+        """A quick screen: whether the diagnostics should run at once, rather than when a result is shown."""
 
     def roots(self, nodes: NDArray[np.intp]) -> Floats:
         """For each component, a square matrix `R` such that ``R @ R.T`` is the covariance of the nodes."""

@@ -10,9 +10,11 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+from numba import int64, uint64
 from numpy.typing import NDArray
 
-from metamodel.inference.compiled import compiled
+from metamodel.compiled import compiled, inner
+from metamodel.inference.exact.columns import padded
 
 Indices = NDArray[np.int32]
 SMALLEST_FULL_BLOCK = 64
@@ -34,6 +36,56 @@ class Plan(NamedTuple):
     passed_informed: Indices
     passed: Indices
     first_gain: NDArray[np.int64]
+    first_rest: NDArray[np.int64]
+    largest: int
+    """The most columns that a block has."""
+
+
+class Block(NamedTuple):
+    """One block's part of the plan."""
+
+    start: int
+    stop: int
+    first: int
+    """Of its members, which number `size`."""
+    size: int
+    observed: int
+    informed: int
+    passed: int
+    first_given: int
+    """Among the members of the block before, which had `given_from` observations."""
+    given_from: int
+    given_informed: int
+    given: int
+    columns: int
+    units: int
+    """The first of its matrix's unit rows, which end at `width`."""
+    width: int
+
+
+@inner
+def block_of(plan: Plan, index: int) -> Block:
+    """Look one block up."""
+    here, before, any_before = uint64(index), uint64(max(index - 1, 0)), int(index > 0)
+    start, stop, first = int64(plan.first_row[here]), int64(plan.first_row[here + uint64(1)]), plan.first_member[here]
+    size, given_from = plan.first_member[here + uint64(1)] - first, any_before * plan.observations[before]
+    given_informed, given = any_before * plan.passed_informed[before], any_before * plan.passed[before]
+    return Block(
+        start,
+        stop,
+        first,
+        size,
+        int64(plan.observations[here]),
+        int64(plan.passed_informed[here]),
+        int64(plan.passed[here]),
+        plan.first_member[before] + given_from,
+        given_from,
+        given_informed,
+        given,
+        given + stop - start,
+        padded(size),
+        padded(size) + padded(given_informed),
+    )
 
 
 @compiled
@@ -125,9 +177,9 @@ def make_plan(
             room += size + live
 
     members = np.empty(room, np.int32)
-    first_member, first_gain = np.zeros(blocks + 1, np.int64), np.zeros(blocks + 1, np.int64)
+    first_member, first_gain, first_rest = np.zeros((3, blocks + 1), np.int64)
     counts = np.zeros((4, blocks), np.int32)
-    filled, carried_from, carried, carried_informed = 0, 0, 0, 0
+    filled, carried_from, carried, carried_informed, largest = 0, 0, 0, 0, 0
     for block in range(blocks):
         start, stop = first_row[block], first_row[block + 1]
         for rank in range(4):
@@ -144,7 +196,9 @@ def make_plan(
                     filled += 1
                     counts[rank, block] += 1
         first_member[block + 1] = filled
-        width = filled - first_member[block] + carried_informed
+        width = padded(filled - first_member[block]) + padded(carried_informed)
+        largest = max(largest, carried + stop - start)
+        first_rest[block + 1] = first_rest[block] + carried_informed * padded(carried_informed)
         first_gain[block + 1] = first_gain[block] + (counts[0, block] + counts[1, block]) * width
         carried_from, carried_informed = first_member[block] + counts[0, block], counts[1, block]
         carried = carried_informed + counts[2, block]
@@ -160,4 +214,6 @@ def make_plan(
         counts[1],
         counts[1] + counts[2],
         first_gain,
+        first_rest,
+        largest,
     )

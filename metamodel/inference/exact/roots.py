@@ -6,7 +6,8 @@ depends on one new column, which it fixes, and the nodes that are passed on depe
 variance is ever subtracted from another, and no matrix is inverted, so neither tight couplers nor wide priors lose
 digits. A column with a flat prior is eliminated instead, which is the limit of the same step.
 
-Matrices are flat arrays, with one column after another. Offsets are unsigned so that the inner loops vectorise.
+A block's matrix has its members as rows, then a unit row for each informed column that it was given. Those record how
+the old columns depend on the new, for the backward pass. Unsigned indices save a test for negative ones.
 """
 
 from __future__ import annotations
@@ -18,18 +19,13 @@ import numpy as np
 from numba import uint64
 from numpy.typing import NDArray
 
-from metamodel.inference.compiled import compiled
-from metamodel.inference.exact.plan import Indices, Plan
+from metamodel.compiled import compiled, inner
+from metamodel.compiled.lanes import LANES, load, splat, store, transpose
+from metamodel.inference.exact.columns import CANCELLED, Columns, Floats, add, aligned, extract, padded
+from metamodel.inference.exact.plan import Indices, Plan, block_of
 
-Floats = NDArray[np.float64]
-
-CANCELLED = 8e-15
-"""A difference this much smaller than its terms is rounding error, and becomes zero."""
-CANCELLED_FLAT = 1e-11
-"""The same for flat columns, where a remnant would be mistaken for an infinite variance."""
 KNOWN = 1e-13
 """An exact observation says nothing new if its sd has fallen to this share of the scale that it was computed at."""
-VANISHED = 1e-150
 
 REGULAR, ABSORBED, REDUNDANT, REMOVED = 1, 2, 3, 4
 """What became of an observation. One that is absorbed went into fixing a flat column."""
@@ -39,229 +35,206 @@ class Roots(NamedTuple):
     """The factorisation, by row."""
 
     gains: Floats
-    """For each block: how its members, and the informed columns that it was given, depend on the new columns."""
+    """For each block: the columns that its observations and informed nodes took."""
     outcome: NDArray[np.int8]
     pivots: Floats
     """The sd of each observation given those before it, with a sign."""
     scales: Floats
     """The size of the terms that each row's uncertainty was computed from."""
     variances: Floats
-    undetermined: int
-    """A node with a flat prior that no observation fixes, or -1."""
+    undetermined: NDArray[np.bool_]
+    """The nodes with a flat prior that no observation fixes."""
 
 
-@compiled
-def _add(target: Floats, to: int, source: Floats, start: int, count: int, factor: float, cancelled: float) -> None:
-    for i in range(uint64(count)):
-        old = target[uint64(to) + i]
-        new = old + factor * source[uint64(start) + i]
-        target[uint64(to) + i] = 0.0 if abs(new) < cancelled * abs(old) else new
-
-
-@compiled
-def _extract(
-    matrix: Floats,
-    width: int,
-    columns: int,
-    flat: NDArray[np.bool_],
-    row: int,
-    stop: int,
-    floor: float,
-    out: Floats,
-    to: int,
-    work: Floats,
-    active: Indices,
-) -> int:
-    """Turn the columns until `row` depends on one only, and move that one's entries `row:stop` to ``out[to + row:]``.
-
-    Returns the column, or -1 if the row's sd is no more than `floor`.
-    """
-    used, pivot, largest, square, eliminate = 0, -1, 0.0, 0.0, False
-    for column in range(columns):
-        size = abs(matrix[uint64(column * width + row)])
-        if size != 0:
-            active[uint64(used)] = column
-            used += 1
-            square += size * size
-            # Reflecting onto the largest entry keeps the small ones accurate.
-            if (flat[uint64(column)] and not eliminate) or (flat[uint64(column)] == eliminate and not size <= largest):
-                pivot, largest, eliminate = column, size, flat[uint64(column)]
-    if not eliminate and square <= floor * floor:
-        return -1
-    count, head = stop - row - 1, pivot * width + row
-    lead = matrix[head]
-    if eliminate:
-        for column in active[:used]:
-            if column != pivot:
-                at = column * width + row
-                cancelled = CANCELLED_FLAT if flat[column] else CANCELLED
-                _add(matrix, at + 1, matrix, head + 1, count, -matrix[at] / lead, cancelled)
-    elif used > 1:
-        norm = math.copysign(math.sqrt(square), lead)
-        matrix[head] = lead + norm
-        for i in range(uint64(count)):
-            work[i] = 0.0
-        for k in range(used):
-            at = active[uint64(k)] * width + row
-            share = matrix[uint64(at)] / norm
-            for i in range(uint64(count)):
-                work[i] += share * matrix[uint64(at + 1) + i]
-        for k in range(used):
-            at = active[uint64(k)] * width + row
-            _add(matrix, at + 1, work, 0, count, -matrix[uint64(at)] / (lead + norm), CANCELLED)
-        matrix[head] = -norm
-    for i in range(uint64(count + 1)):
-        value = matrix[uint64(head) + i]
-        out[uint64(to + row) + i] = 0.0 if abs(value) < VANISHED else value
-        matrix[uint64(head) + i] = 0.0
-    for k in range(used):
-        matrix[uint64(active[uint64(k)] * width + row)] = 0.0
-    return pivot
+class _Work(NamedTuple):
+    columns: Columns
+    by_row: Floats
+    carry: Floats
+    """The columns that are passed on, triangular over the nodes that are."""
+    rests: Floats
+    """For each block: a root of the covariance that later observations leave in the informed columns it was given."""
+    squares: Floats
+    norms: Floats
+    peaks: Floats
+    slot: Indices
+    owner: Indices
+    """The row whose noise each column began as."""
+    carried_flat: Indices
+    """The owner of each informed column that is passed on, or -1 unless it is flat."""
 
 
 @compiled
 def factorise(plan: Plan, coefficients: Floats, sds: Floats) -> Roots:
     """Pass forwards over the blocks, then backwards. An infinite sd is a flat prior, or removes an observation."""
-    count, blocks = len(sds), len(plan.passed)
-    most, first_rest = 1, np.zeros(blocks + 1, np.int64)
-    for block in range(blocks):
-        given = plan.passed[block - 1] if block else 0
-        most = max(most, given + plan.first_row[block + 1] - plan.first_row[block])
-        first_rest[block + 1] = first_rest[block] + (plan.passed_informed[block - 1] ** 2 if block else 0)
-    gains, rests = np.zeros(plan.first_gain[-1]), np.zeros(first_rest[-1])
-    outcome, pivots, variances = np.zeros(count, np.int8), np.zeros(count), np.zeros(count)
-    scales, norms, slot = np.zeros(count), np.zeros(count), np.empty(count, np.int32)
-    peaks = np.zeros(plan.series.max() + 1)
-    by_row, matrix, carry = np.empty(most * most), np.empty(2 * most * most), np.empty(most * most)
-    work, active = np.empty(2 * most), np.empty(2 * most, np.int32)
-    flat, owner, carried_owner = np.zeros(most, np.bool_), np.empty(most, np.int32), np.empty(most, np.int32)
-    undetermined, given, given_informed, given_from = -1, 0, 0, 0
+    count, most = len(sds), 2 * plan.largest + 2 * LANES
+    outcome, undetermined = np.zeros(count, np.int8), np.zeros(count, np.bool_)
+    roots = Roots(
+        aligned(plan.first_gain[-1]), outcome, np.zeros(count), np.empty(count), np.zeros(count), undetermined
+    )
+    work = _Work(
+        Columns(aligned(most * most), np.zeros(most, np.bool_), np.empty(most, np.int64), np.empty(most)),
+        aligned(most * most),
+        aligned(most * most // 2),
+        aligned(plan.first_rest[-1]),
+        aligned(most),
+        np.empty(count),
+        np.zeros(plan.series.max() + 1),
+        np.empty(count, np.int32),
+        np.empty(most, np.int32),
+        np.empty(most, np.int32),
+    )
+    _both_ways(plan, coefficients, sds, roots, work)
+    return roots
 
-    for block in range(blocks):
-        start, stop = plan.first_row[block], plan.first_row[block + 1]
-        members = plan.members[plan.first_member[block] : plan.first_member[block + 1]]
-        observed, informed, passed = plan.observations[block], plan.passed_informed[block], plan.passed[block]
-        size, columns, width = len(members), given + stop - start, len(members) + given_informed
 
-        # Write each row in terms of the columns, with the informed ones first.
-        informed_columns = given_informed
-        for row in range(start, stop):
-            informed_columns += plan.informed[row]
-        by_row[: columns * columns] = 0.0
-        flat[:columns] = False
-        for i in range(given):
-            slot[plan.members[given_from + i]] = i
-            column = i if i < given_informed else informed_columns + i - given_informed
-            for j in range(i, given):
-                by_row[uint64(j * columns + column)] = carry[uint64(i * given + j)]
-            if i < given_informed:
-                flat[i], owner[i] = carried_owner[i] >= 0, carried_owner[i]
-        next_informed, next_other = given_informed, informed_columns + given - given_informed
-        for row in range(start, stop):
-            if plan.informed[row]:
-                column, next_informed = next_informed, next_informed + 1
-            else:
-                column, next_other = next_other, next_other + 1
-            slot[row] = given + row - start
-            at, reach = slot[row] * columns, next_informed if plan.informed[row] else next_other
-            flat[column], owner[column] = math.isinf(sds[row]), row
-            norm = scale = 0.0 if flat[column] else sds[row]
-            by_row[at + column] = 1.0 if flat[column] else norm
-            for entry in range(plan.first_entry[row], plan.first_entry[row + 1]):
-                parent, coefficient = uint64(plan.parent[entry]), coefficients[entry]
-                _add(by_row, at, by_row, slot[parent] * columns, reach, coefficient, CANCELLED)
-                # Without the cap, an unstable recurrence would raise the scale for ever, however well it is observed.
-                inherited = scales[parent] if parent >= start else min(scales[parent], peaks[plan.series[parent]])
-                norm, scale = max(norm, abs(coefficient) * norms[parent]), max(scale, abs(coefficient) * inherited)
-            norms[row], scales[row] = norm, max(scale, norm)
-            peaks[plan.series[row]] = max(peaks[plan.series[row]], norm)
-        for j in range(size):
-            at = slot[members[j]] * columns
-            for c in range(uint64(columns)):
-                matrix[c * uint64(width) + uint64(j)] = by_row[uint64(at) + c]
-        for column in range(columns):
-            for i in range(given_informed):
-                matrix[uint64(column * width + size + i)] = column == i
+@inner
+def _both_ways(plan: Plan, coefficients: Floats, sds: Floats, roots: Roots, work: _Work) -> None:
+    for index in range(len(plan.passed)):
+        informed_columns = _write(plan, index, coefficients, sds, roots.scales, work)
+        _condition(plan, index, informed_columns, sds, roots, work)
+        _pass_on(plan, index, informed_columns, roots.variances, work)
+    for index in range(len(plan.passed) - 1, -1, -1):
+        _pass_back(plan, index, roots, work)
 
-        # Each observation, then each informed node that is passed on, takes a column.
-        for i in range(observed + informed):
-            row, to = members[i], plan.first_gain[block] + i * width
-            if i < observed and math.isinf(sds[row]):
-                outcome[row] = REMOVED
-                continue
-            floor = KNOWN * scales[row] if i < observed and sds[row] == 0 else 0.0
-            pivot = _extract(matrix, width, informed_columns, flat, i, width, floor, gains, to, work, active)
-            was_flat = pivot >= 0 and flat[pivot]
-            if i < observed:
-                outcome[row] = REDUNDANT if pivot < 0 else ABSORBED if was_flat else REGULAR
-                pivots[row] = gains[to + i]
-            else:
-                carried_owner[i - observed] = owner[pivot] if was_flat else -1
-                for j in range(i - observed, passed):
-                    carry[(i - observed) * passed + j] = gains[to + observed + j]
-            if was_flat:
-                flat[pivot] = False
-        for column in range(columns):
-            if flat[column] and outcome[owner[column]] != REMOVED and undetermined < 0:
-                undetermined = owner[column]
+
+@inner
+def _write(plan: Plan, index: int, coefficients: Floats, sds: Floats, scales: Floats, work: _Work) -> int:
+    """Write a block's rows in terms of its columns. The informed columns come first, and their number is returned."""
+    block, by_row, slot, norms, peaks = block_of(plan, index), work.by_row, work.slot, work.norms, work.peaks
+    flat, stride, informed_columns = work.columns.flat, padded(block.columns), block.given_informed
+    for row in range(uint64(block.start), uint64(block.stop)):
+        informed_columns += plan.informed[row]
+    given = plan.members[block.first_given : block.first_given + block.given]
+    for j in range(block.given):  # those that are not members go below the matrix
+        slot[uint64(given[uint64(j)])] = block.width + j
+    for j in range(block.size):
+        slot[uint64(plan.members[uint64(block.first + j)])] = j
+    for i in range(0, (block.width + block.given) * stride, LANES):
+        store(by_row, i, 0.0)
+    for i in range(block.given):
+        column = i if i < block.given_informed else informed_columns + i - block.given_informed
+        for j in range(uint64(i), uint64(block.given)):
+            value = work.carry[uint64(i * padded(block.given_from + block.given) + block.given_from) + j]
+            by_row[uint64(slot[uint64(given[j])] * stride + column)] = value
+    for i in range(block.given_informed):
+        by_row[(block.units + i) * stride + i] = 1.0
+        flat[i], work.owner[i] = work.carried_flat[i] >= 0, work.carried_flat[i]
+
+    next_informed, next_other = block.given_informed, informed_columns + block.given - block.given_informed
+    for row in range(uint64(block.start), uint64(block.stop)):
+        if plan.informed[row]:
+            column, next_informed = next_informed, next_informed + 1
+        else:
+            column, next_other = next_other, next_other + 1
+        at, is_flat = slot[row] * stride, math.isinf(sds[row])
+        flat[uint64(column)], work.owner[uint64(column)] = is_flat, row
+        norm = scale = 0.0 if is_flat else sds[row]
+        for entry in range(uint64(plan.first_entry[row]), uint64(plan.first_entry[row + uint64(1)])):
+            parent, coefficient = uint64(plan.parent[entry]), coefficients[entry]
+            add(by_row, at, by_row, slot[parent] * stride, column, coefficient, CANCELLED)
+            # Without the cap, an unstable recurrence would raise the scale for ever, however well it is observed.
+            cap = math.inf if parent >= uint64(block.start) else peaks[uint64(plan.series[parent])]
+            norm = max(norm, abs(coefficient) * norms[parent])
+            scale = max(scale, abs(coefficient) * min(scales[parent], cap))
+        by_row[uint64(at + column)] = 1.0 if is_flat else sds[row]
+        norms[row], scales[row] = norm, max(scale, norm)
+        peaks[uint64(plan.series[row])] = max(peaks[uint64(plan.series[row])], norm)
+    for j in range(0, block.width, LANES):
+        for column in range(0, stride, LANES):
+            transpose(by_row, j * stride + column, stride, work.columns.matrix, column * block.width + j, block.width)
+    return informed_columns
+
+
+@inner
+def _condition(plan: Plan, index: int, informed_columns: int, sds: Floats, roots: Roots, work: _Work) -> None:
+    """Each observation, then each informed node that is passed on, takes a column."""
+    block, flat = block_of(plan, index), work.columns.flat
+    width, length = block.width, padded(block.observed + block.passed)
+    for i in range(block.observed + block.informed):
+        row, to, pivot = plan.members[block.first + i], plan.first_gain[index] + i * width, -1
+        removed = i < block.observed and math.isinf(sds[row])
+        if not removed:
+            floor = KNOWN * roots.scales[row] if i < block.observed and sds[row] == 0 else 0.0
+            pivot = extract(work.columns, width, informed_columns, i, width, floor, roots.gains, to)
+        was_flat = pivot >= 0 and flat[pivot]
+        if i < block.observed:
+            roots.outcome[row] = REMOVED if removed else REDUNDANT if pivot < 0 else ABSORBED if was_flat else REGULAR
+            roots.pivots[row] = roots.gains[to + i]
+        else:
+            work.carried_flat[i - block.observed] = work.owner[pivot] if was_flat else -1
+            for j in range(0, length, LANES):
+                store(work.carry, (i - block.observed) * length + j, load(roots.gains, to + j))
+        if was_flat:
+            flat[pivot] = False
+    for column in range(uint64(block.columns)):
+        if flat[column]:
+            roots.undetermined[work.owner[column]] = roots.outcome[work.owner[column]] != REMOVED
             flat[column] = False
 
-        # No later observation depends on the remaining columns, so their share of each variance is final.
-        work[:size] = 0.0
-        for column in range(columns):
-            for j in range(uint64(size)):
-                work[j] += matrix[uint64(column * width) + j] ** 2
-        for j in range(observed, size):
-            if members[j] >= start:
-                variances[members[j]] = work[j]
-        for i in range(given_informed):
-            to = first_rest[block] + i * given_informed - size
-            _extract(matrix, width, informed_columns, flat, size + i, width, 0.0, rests, to, work, active)
-        carry[informed * passed : passed * passed] = 0.0
-        for i in range(informed, passed):
-            to, last = i * passed - observed, observed + passed
-            _extract(matrix, width, columns, flat, observed + i, last, 0.0, carry, to, work, active)
-        for j in range(passed):
-            square = 0.0
-            for i in range(j + 1):
-                square += carry[uint64(i * passed + j)] ** 2 if i >= informed or carried_owner[i] < 0 else 0.0
-            norms[members[observed + j]] = math.sqrt(square)
-        given, given_informed, given_from = passed, informed, plan.first_member[block] + observed
 
-    _add_passed_variances(plan, gains, rests, first_rest, variances, most)
-    return Roots(gains, outcome, pivots, scales, variances, undetermined)
+@inner
+def _pass_on(plan: Plan, index: int, informed_columns: int, variances: Floats, work: _Work) -> None:
+    """No later observation depends on the remaining columns. Count their share of each variance, and compress them."""
+    block, matrix, carry = block_of(plan, index), work.columns.matrix, work.carry
+    width, live = block.width, block.observed + block.passed
+    length = padded(live)
+    for j in range(0, block.size, LANES):
+        total = splat(0.0)
+        for column in range(block.columns):
+            entries = load(matrix, column * width + j)
+            total = total + entries * entries
+        store(work.squares, j, total)
+    _add_squares(plan, index, work.squares, variances)
+
+    # The unit rows and the live ones share no vector, so each can be turned without the other.
+    for i in range(block.given_informed):
+        to = plan.first_rest[index] + i * (width - block.units) - block.units
+        extract(work.columns, width, informed_columns, block.units + i, width, 0.0, work.rests, to)
+    for j in range(block.informed * length, block.passed * length, LANES):
+        store(carry, j, 0.0)
+    for i in range(block.informed, block.passed):
+        extract(work.columns, width, block.columns, block.observed + i, live, 0.0, carry, i * length)
+
+    for j in range(0, length, LANES):
+        total = splat(0.0)
+        for i in range(block.passed):
+            if i >= block.informed or work.carried_flat[i] < 0:
+                total = total + load(carry, i * length + j) * load(carry, i * length + j)
+        store(work.squares, j, total)
+    for j in range(uint64(block.observed), uint64(live)):
+        work.norms[uint64(plan.members[uint64(block.first) + j])] = math.sqrt(work.squares[j])
 
 
-@compiled
-def _add_passed_variances(
-    plan: Plan, gains: Floats, rests: Floats, first_rest: NDArray[np.int64], variances: Floats, most: int
-) -> None:
-    """Carry a root of the informed columns' posterior covariance backwards, and add its share to each variance."""
-    root, matrix = np.empty(most * most), np.empty(2 * most * most)
-    work, squares, active = np.empty(2 * most), np.empty(2 * most), np.empty(2 * most, np.int32)
-    flat = np.zeros(2 * most, np.bool_)
-    for block in range(len(plan.passed) - 1, -1, -1):
-        members = plan.members[plan.first_member[block] : plan.first_member[block + 1]]
-        observed, informed = plan.observations[block], plan.passed_informed[block]
-        given = plan.passed_informed[block - 1] if block else 0
-        size, width = len(members), len(members) + given
-        squares[:size] = 0.0
-        for column in range(informed):
-            work[:width] = 0.0
-            for i in range(column, informed):
-                at, factor = plan.first_gain[block] + (observed + i) * width, root[column * informed + i]
-                if factor != 0:
-                    for j in range(uint64(width)):
-                        work[j] += factor * gains[uint64(at) + j]
-            for j in range(uint64(size)):
-                squares[j] += work[j] ** 2
-            for i in range(given):
-                matrix[uint64(column * given + i)] = work[uint64(size + i)]
-        for j in range(observed, size if informed else 0):
-            if members[j] >= plan.first_row[block]:
-                variances[members[j]] += squares[j]
-        for i in range(given * given):
-            matrix[uint64(informed * given + i)] = rests[uint64(first_rest[block] + i)]
-            root[uint64(i)] = 0.0
-        for i in range(given):
-            _extract(matrix, given, informed + given, flat, i, given, 0.0, root, i * given, work, active)
+@inner
+def _add_squares(plan: Plan, index: int, squares: Floats, variances: Floats) -> None:
+    block = block_of(plan, index)
+    for j in range(uint64(block.observed), uint64(block.size)):
+        row = plan.members[uint64(block.first) + j]
+        if row >= block.start:
+            variances[uint64(row)] += squares[j]
+
+
+@inner
+def _pass_back(plan: Plan, index: int, roots: Roots, work: _Work) -> None:
+    """Given a root of the posterior covariance of the informed columns passed on, find that of those given."""
+    block, root, matrix = block_of(plan, index), work.carry, work.columns.matrix
+    width, first = block.width, block.units
+    stride, length = padded(block.informed), width - first
+    gains = plan.first_gain[index] + block.observed * width
+    for j in range(0, width, LANES):
+        squares = splat(0.0)
+        for column in range(block.informed):
+            total = splat(0.0)
+            for i in range(column, block.informed):
+                total = total + root[uint64(column * stride + i)] * load(roots.gains, gains + i * width + j)
+            squares = squares + total * total
+            if j >= first:
+                store(matrix, column * length + j - first, total)
+        store(work.squares, j, squares)
+    _add_squares(plan, index, work.squares, roots.variances)
+    for j in range(0, block.given_informed * length, LANES):
+        store(matrix, block.informed * length + j, load(work.rests, plan.first_rest[index] + j))
+        store(root, j, 0.0)
+    for i in range(block.given_informed):
+        columns = block.informed + block.given_informed
+        extract(work.columns, length, columns, i, length, 0.0, root, i * length)

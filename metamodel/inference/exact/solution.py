@@ -87,7 +87,10 @@ class ExactSolution:
 
     @property
     def suspect(self) -> bool:
-        return not np.isfinite(self.marginals.means).all() or any(c.factorisation.strained for c in self.components)
+        return not np.isfinite(self.marginals.means).all() or any(
+            c.factorisation.strain * abs(c.factorisation.surprises(c.offsets)).max(initial=1.0) > 1e10
+            for c in self.components
+        )
 
     @cached_property
     def diagnostics(self) -> list[Diagnostic]:

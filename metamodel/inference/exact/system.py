@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from metamodel.compiled.lanes import LANES
 from metamodel.errors import InputError
 from metamodel.formulas.units import conversion
 from metamodel.graph import Graph
@@ -42,7 +43,7 @@ class System:
         first_entry, self.entry = group_by(self.position[rows.entry_row], rows.count)
         parent = self.position[rows.entry_node[self.entry]]
         self.plan = make_plan(first_entry, parent, series[self.order], self.order >= rows.nodes, stages)
-        if max(self.plan.first_gain[-1], 40 * int(self.plan.passed.max()) ** 2) > MAX_GAINS:
+        if max(self.plan.first_gain[-1], 10 * self.plan.largest**2) > MAX_GAINS:
             raise InputError(
                 f"exact inference would carry {self.plan.passed.max():,} values from slice to slice, and need more "
                 "than 8 GB. Use fewer slices, shorter lags, or fewer variables with lags."
@@ -124,7 +125,8 @@ class Factorisation:
     @property
     def undetermined(self) -> int | None:
         """A node whose flat prior no observation narrows, if there is one."""
-        return int(self.system.order[self._roots.undetermined]) if self._roots.undetermined >= 0 else None
+        first = self._roots.undetermined.argmax()
+        return int(self.system.order[first]) if self._roots.undetermined[first] else None
 
     @property
     def constraints(self) -> int:
@@ -147,9 +149,10 @@ class Factorisation:
         return self._roots.scales.take(self._nodes)
 
     @cached_property
-    def strained(self) -> bool:
-        """Whether some sd is so far below its scale that rounding may matter."""
-        return not (np.isfinite(self.sd) & ((self.sd == 0) | (self.scales < 1e9 * self.sd))).all()
+    def strain(self) -> float:
+        """How far any sd lies below the scale that it was computed at, which multiplies rounding errors."""
+        sds = np.maximum(np.sqrt(self._roots.variances), abs(self._roots.pivots))
+        return float((self._roots.scales / np.where(sds == 0, np.inf, sds)).max()) if np.isfinite(sds).all() else np.inf
 
     @cached_property
     def noise(self) -> Floats:
@@ -161,11 +164,19 @@ class Factorisation:
         return bool(self.plan.informed[self.system.position[rows]].any())
 
     def _filter(self, offsets: Floats) -> Floats:
-        return means.filter_means(self.plan, self._roots, self._coefficients, offsets.take(self.system.order))
+        filtered = means.filter_means(
+            self.plan, self._roots, self._coefficients, np.atleast_2d(offsets), self.system.order
+        )
+        return filtered if offsets.ndim > 1 else filtered.ravel()
+
+    def _smooth(self, offsets: Floats) -> Floats:
+        smoothed = self._filter(offsets)
+        means.smooth_means(self.plan, self._roots, smoothed, np.empty(4 * (self.plan.largest + LANES)))
+        return smoothed
 
     def mean(self, offsets: Floats) -> Floats:
         """The posterior mean of each node."""
-        return np.asarray(means.smooth_means(self.plan, self._roots, self._filter(offsets)).take(self._nodes))
+        return np.asarray(self._smooth(offsets).take(self._nodes))
 
     def draw(self, offsets: Floats, rng: np.random.Generator) -> Floats:
         """A joint draw of all nodes: the posterior mean after each row is shifted by a draw of its own noise."""
@@ -176,9 +187,7 @@ class Factorisation:
 
         A matrix of offsets gives a row of surprises for each of its rows.
         """
-        if offsets.ndim == 1:
-            return self._filter(offsets).take(self._regular)
-        return means.filter_many(self.plan, self._roots, self._coefficients, offsets, self.system.order, self._regular)
+        return self._filter(offsets).take(self._regular, axis=-1)
 
     @cached_property
     def _log_normaliser(self) -> float:
@@ -197,7 +206,7 @@ class Factorisation:
         """The first exact observation that cannot hold together with the others, and by how much it misses."""
         if not self.repeats_itself:
             return None
-        smoothed = means.smooth_means(self.plan, self._roots, self._filter(offsets))
+        smoothed = self._smooth(offsets)
         sizes = means.magnitudes(self.plan, self._coefficients, offsets.take(self.system.order), smoothed)
         allowed = 1e-10 * sizes + 1e-12 * self._roots.scales
         missed = self._redundant[abs(smoothed[self._redundant]) > allowed[self._redundant]]

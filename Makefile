@@ -1,0 +1,41 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint wheel-check benchmarks
+
+demo: .venv/installed
+	$(BIN)/metamodel run gsis --out results/gsis
+
+test: .venv/installed-dev
+	$(BIN)/pytest
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Runs the study from a built wheel, in an environment and a folder that know nothing of the checkout.
+wheel-check: .venv/installed-dev
+	set -e; folder=$$(mktemp -d); trap 'rm -rf "$$folder"' EXIT; \
+	$(BIN)/python -m build --outdir "$$folder" >/dev/null; \
+	$(BIN)/python -m venv "$$folder/env"; \
+	cd "$$folder"; \
+	env/bin/pip install --quiet *.whl; \
+	env/bin/metamodel run gsis --out results; \
+	test -s results/report.html
+
+benchmarks: .venv/installed-dev
+	$(BIN)/python benchmarks/exact.py
+
+$(BIN)/python:
+	$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or newer is needed: make PYTHON=...")'
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+.venv/installed-dev: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch $@ .venv/installed

@@ -1,0 +1,128 @@
+"""Eight doubles as one value in compiled code, with `+`, `-` and `*`.
+
+An automatically vectorised loop first checks for overlap and ends in a scalar remainder, which is most of the time in a
+short one. These are LLVM's own vectors, which it maps to whatever the processor has: AVX-512, AVX2 or NEON.
+"""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic, models, overload, register_model
+
+LANES = 8
+_VECTOR = ir.VectorType(ir.DoubleType(), LANES)
+
+
+class _LanesType(types.Type):  # type: ignore[misc]
+    def __init__(self) -> None:
+        super().__init__(name="Lanes")
+
+
+_lanes = _LanesType()
+register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+
+
+def _shuffle(builder: Any, one: Any, other: Any, picks: list[int]) -> Any:
+    return builder.shuffle_vector(one, other, ir.Constant(ir.VectorType(ir.IntType(32), LANES), picks))
+
+
+def _vector(context: Any, builder: Any, value: Any, kind: Any) -> Any:
+    """The value as it is or, if it is a number, in every lane."""
+    if kind == _lanes:
+        return value
+    number = context.cast(builder, value, kind, types.float64)
+    first = builder.insert_element(_VECTOR(None), number, ir.IntType(32)(0))
+    return _shuffle(builder, first, first, [0] * LANES)
+
+
+def _pointer(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
+    return builder.bitcast(
+        builder.gep(context.make_array(kind)(context, builder, array).data, [index]), _VECTOR.as_pointer()
+    )
+
+
+def _magnitude(builder: Any, value: Any) -> Any:
+    bits = ir.VectorType(ir.IntType(64), LANES)
+    return builder.bitcast(builder.and_(builder.bitcast(value, bits), bits([2**63 - 1] * LANES)), _VECTOR)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def splat(_: Any, number: Any) -> Any:
+    """A number in every lane."""
+    return _lanes(number), lambda context, builder, _, values: _vector(context, builder, values[0], number)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def load(_: Any, array: Any, index: Any) -> Any:
+    """``array[index : index + 8]`` of a contiguous array of doubles, with no check of bounds."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.load(_pointer(context, builder, array, *values), align=8)
+
+    return _lanes(array, types.intp), emit
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def store(_: Any, array: Any, index: Any, value: Any) -> Any:
+    """``array[index : index + 8] = value``, with no check of bounds."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
+        vector = _vector(context, builder, values[2], value)
+        builder.store(vector, _pointer(context, builder, array, *values[:2]), align=8)
+
+    return types.none(array, types.intp, value), emit
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def zero_below(_: Any, value: Any, limit: Any) -> Any:
+    """The value, with 0 in the lanes where it is smaller in size than the limit."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        sizes = _magnitude(builder, values[0]), _magnitude(builder, _vector(context, builder, values[1], limit))
+        return builder.select(builder.fcmp_ordered("<", *sizes), _VECTOR(None), values[0])
+
+    return _lanes(value, limit), emit
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def transpose(_: Any, source: Any, start: Any, stride: Any, target: Any, to: Any, target_stride: Any) -> Any:
+    """Copy a square of 8 by 8 from one flat matrix to another, turning its rows into columns."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
+        def pointers(kind: Any, array: Any, first: Any, step: Any) -> list[Any]:
+            offsets = (builder.add(first, builder.mul(step, step.type(row))) for row in range(LANES))
+            return [_pointer(context, builder, kind, array, offset) for offset in offsets]
+
+        rows = [builder.load(pointer, align=8) for pointer in pointers(source, *values[:3])]
+        for _ in range(3):  # three perfect shuffles
+            halves = [[half + lane // 2 + lane % 2 * LANES for lane in range(LANES)] for half in (0, 4)]
+            rows = [_shuffle(builder, rows[row], rows[row + 4], picks) for row in range(4) for picks in halves]
+        for row, pointer in zip(rows, pointers(target, *values[3:]), strict=True):
+            builder.store(row, pointer, align=8)
+
+    return types.none(source, types.intp, types.intp, target, types.intp, types.intp), emit
+
+
+def _define(operation: Any, instruction: str) -> None:
+    @intrinsic  # type: ignore[untyped-decorator]
+    def apply(_: Any, left: Any, right: Any) -> Any:
+        def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+            vectors = (
+                _vector(context, builder, value, kind) for value, kind in zip(values, (left, right), strict=True)
+            )
+            return getattr(builder, instruction)(*vectors, flags=["contract"])
+
+        return _lanes(left, right), emit
+
+    overload(operation)(
+        lambda left, right: (lambda left, right: apply(left, right)) if _lanes in (left, right) else None
+    )
+
+
+_define(operator.add, "fadd")
+_define(operator.sub, "fsub")
+_define(operator.mul, "fmul")
