@@ -68,8 +68,9 @@ def point_masses(distribution: Marginals) -> dict[float, float]:
 
 def stands_for(graph: Graph, name: str) -> str:
     """The variable that a reference merely copies, or else the variable itself."""
-    mean, *others = {factor.mean for factor in graph.conditionals(name)} or {None}
-    if graph[name].model == REFERENCES and not others and isinstance(mean, Name) and mean.name in graph.series:
+    means = {factor.mean for factor in graph.conditionals(name)}
+    mean = means.pop() if len(means) == 1 else None
+    if graph[name].model == REFERENCES and isinstance(mean, Name) and mean.name in graph.series:
         copied = graph[mean]
         if not mean.lag and (copied.clock, copied.variable.unit) == (graph[name].clock, graph[name].variable.unit):
             return copied.name

@@ -89,5 +89,5 @@ def _heat_map(
     mesh = ax.pcolormesh(x, y, values.to_numpy().T, shading="nearest", rasterized=True, **colours)
     ax.set(xlim=x.to_numpy()[[0, -1]], ylim=y.to_numpy()[[0, -1]])
     bar = ax.figure.colorbar(mesh, ax=ax, fraction=0.15, pad=0.04, use_gridspec=False)
-    bar.outline.set_visible(False)  # type: ignore[operator]
+    bar.outline.set_visible(False)
     style.label(bar.ax, "", title)

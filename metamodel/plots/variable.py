@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -126,7 +126,7 @@ def layer_numbers(layers: Sequence[Layer], band: float) -> pd.DataFrame:
 
 
 def _nodes(posterior: Posterior, variable: str | Name, time: float | None) -> np.ndarray:
-    if np.ndim(time):
+    if time is not None and np.ndim(time):
         raise InputError("give one time for a density, or none for the whole time course.")
     nodes = posterior.graph.nodes(variable, time)
     return nodes.reshape(()) if nodes.size == 1 else nodes
@@ -151,15 +151,8 @@ def _courses(ax: Axes, layers: Sequence[Layer], band: float) -> list[Entry]:
 
 
 def _densities(ax: Axes, layers: Sequence[Layer], time: float | None) -> list[Entry]:
-    entries: list[Entry] = []
     grid, drawn = _grid(layers), [layer for layer in layers if curves.exists(layer.marginals)]
-    for layer in drawn:
-        one, look = layer.marginals, {"color": layer.colour, "linestyle": layer.dash, "label": layer.name}
-        if one.sds.any():
-            entries += [(line, layer.name) for line in ax.plot(grid, one.pdf(grid), linewidth=1.5, **look)]  # type: ignore[arg-type]
-        for value, mass in curves.point_masses(one).items():  # no density: the height is a share of the axes
-            stem = ax.axvline(value, 0, 0.95 * mass, marker="^", markevery=[1], linewidth=1.5, **look)
-            entries.append((stem, f"{layer.name}: exactly {value:.4g}" + (f" ({mass:.0%})" if mass < 0.995 else "")))
+    entries = [_density(ax, layer, grid) for layer in drawn]
     series, smooth = layers[0].series, any(layer.marginals.sds.any() for layer in drawn)
     unit, clock = series.variable.unit, series.clock
     when = f" at time {time:g} {clock.unit or ''}".rstrip() if clock and time is not None else ""
@@ -169,6 +162,16 @@ def _densities(ax: Axes, layers: Sequence[Layer], time: float | None) -> list[En
     if not smooth:
         ax.set_yticks([])
     return entries
+
+
+def _density(ax: Axes, layer: Layer, grid: Floats) -> Entry:
+    """An exact value has no density. It is a stem, whose probability is a share of the height of the axes."""
+    one, masses = layer.marginals, curves.point_masses(layer.marginals)
+    look: dict[str, Any] = {"color": layer.colour, "linestyle": layer.dash, "linewidth": 1.5}
+    lines = ax.plot(grid, one.pdf(grid), label=layer.name, **look) if one.sds.any() else []
+    lines += [ax.axvline(x, 0, 0.95 * mass, marker="^", markevery=[1], **look) for x, mass in masses.items()]
+    exact = sum(masses.values())
+    return lines[-1], layer.name + (" (exact)" if exact > 0.995 else f" ({exact:.0%} exact)" if masses else "")
 
 
 def _overlap(ax: Axes, before: Layer, after: Layer) -> list[Entry]:

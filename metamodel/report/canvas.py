@@ -45,7 +45,7 @@ class Canvas:
             ax = self.figure.add_axes((left / width, below / height, size[0] / width, size[1] / height))
             ax.locator_params(nbins=5)
             plot(ax)
-            drawn = self.figure.get_tightbbox(RendererSVG(width, height, StringIO()))
+            drawn = self.figure.get_tightbbox(RendererSVG(width, height, StringIO()))  # type: ignore[no-untyped-call]
         for axes in self.figure.axes:
             for axis in (axes.xaxis, axes.yaxis):
                 x, y = (axis.label.get_transform() - axes.transAxes).transform(axis.label.get_position())

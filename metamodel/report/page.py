@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from metamodel.drawing import Drawing, Level
     from metamodel.inference import Posterior
 
-MOST_ROWS = 40
+MOST_ROWS = 20
 PIXELS_PER_POINT = 1.4
 
 

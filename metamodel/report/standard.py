@@ -23,9 +23,10 @@ MOST_COURSES, MOST_DENSITIES, MOST_PARAMETERS, MOST_SWITCHES = 9, 6, 20, 8
 def conflicts(posterior: Posterior) -> Iterator[Section]:
     """The tests that could be made, and the parameters that shifted."""
     every = posterior.conflicts()
-    if every.empty:
-        return
     rows = every[(every.verdict != "untestable") | every.shifted]
+    if rows.empty:
+        yield Section("Conflicts", "Nothing could be tested. That takes evidence, or two models of one quantity.")
+        return
     table = pd.DataFrame(
         {
             "tested": rows.source,
@@ -46,7 +47,7 @@ def conflicts(posterior: Posterior) -> Iterator[Section]:
     ]
     if left_out := len(every) - len(rows):
         text.append(f"Left out: {left_out:,} of the {len(every):,}, since the rest says nothing that could test them.")
-    yield Section("Conflicts", text, tables=[Table("conflicts", "Worst first.", _tidy(table))] if len(rows) else [])
+    yield Section("Conflicts", text, tables=[Table("conflicts", "Worst first.", _tidy(table))])
 
 
 def ranges(posterior: Posterior) -> Iterator[Section]:
@@ -108,26 +109,18 @@ def switches(posterior: Posterior) -> Iterator[Section]:
 def variables(posterior: Posterior, ranked: Sequence[Series]) -> Iterator[Section]:
     """The time courses, and the densities of what has none."""
     dynamic, static = [s for s in ranked if s.count > 1], [s for s in ranked if s.count == 1]
-    for title, text, chosen, most in (
-        (
-            "Time courses",
-            "Means with 90% bands, in the model alone (before) and in the metamodel.",
-            dynamic,
-            MOST_COURSES,
-        ),
-        (
-            "Distributions",
-            "Static variables, in the model alone (before) and in the metamodel.",
-            static,
-            MOST_DENSITIES,
-        ),
-    ):
-        figures = [
-            Figure.of_variable(one.name, _caption(one), posterior, one.name, same_inputs=True) for one in chosen[:most]
-        ]
-        if figures:
-            rest = _left_out([one.name for one in chosen[most:]], "posterior.plot(name) draws any of them")
-            yield Section(title, [text, rest], figures)
+    where = "in the model alone (before) and in the metamodel (after)"
+    yield from _gallery(posterior, "Time courses", f"Means with 90% bands, {where}.", dynamic, MOST_COURSES)
+    yield from _gallery(posterior, "Distributions", f"Static variables, {where}.", static, MOST_DENSITIES)
+
+
+def _gallery(posterior: Posterior, title: str, text: str, ranked: Sequence[Series], most: int) -> Iterator[Section]:
+    figures = [
+        Figure.of_variable(s.name, _caption(s), posterior, s.name, same_inputs=s.count > 1) for s in ranked[:most]
+    ]
+    if figures:
+        rest = _left_out([series.name for series in ranked[most:]], "posterior.plot(name) draws any of them")
+        yield Section(title, [text, rest], figures)
 
 
 def diagnostics(posterior: Posterior) -> Section:
@@ -147,7 +140,7 @@ def diagnostics(posterior: Posterior) -> Section:
 
 
 def _caption(series: Series) -> str:
-    return f"{series.name}: {series.variable.doc}" if series.variable.doc else series.name
+    return f"{series.name}: {series.variable.doc}" if series.variable.doc else f"{series.name}, before and after"
 
 
 def _left_out(names: Sequence[str], remedy: str) -> str:

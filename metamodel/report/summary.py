@@ -88,10 +88,11 @@ def _conflicts(posterior: Posterior) -> Iterator[Finding]:
 
 def _ranges(posterior: Posterior) -> Iterator[Finding]:
     table = posterior.out_of_range()
-    for row in table.head(MOST).itertuples():
+    named = len(table) if len(table) <= MOST else 1
+    for row in table.head(named).itertuples():
         yield Finding(_outside(posterior, row), "warning")
-    if len(table) > MOST:
-        yield Finding(f"Also outside the physical range: {listed(table.variable[MOST:].unique())}.", "warning")
+    if len(table) > named:
+        yield Finding(f"Also outside the physical range: {listed(table.variable[named:].unique(), 8)}.", "warning")
 
 
 def _outside(posterior: Posterior, row: Any) -> str:
