@@ -1,5 +1,7 @@
 """The commands and their options. Each imports what it needs when it runs, so that ``--help`` is quick."""
 
+import atexit
+import gc
 import inspect
 import sys
 from collections.abc import Sequence
@@ -30,6 +32,10 @@ class Level(StrEnum):
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command line, and exit with its status."""
+    if arguments is None:
+        # Libraries make a million lasting objects as they load. Searching those for garbage takes a fifth of a run.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     try:
         app(arguments, prog_name="metamodel")
     except InputError as error:
@@ -65,9 +71,13 @@ def run(
 
     The exit status is 0 when done, 2 for bad input, and 3 if results were written but a diagnostic failed.
     """
+    from metamodel.cli.target import load
+
+    loaded = load(target, settings or [])  # before the engine is imported, so that bad input is answered at once
+
     from metamodel.cli.running import run_target
 
-    if not run_target(target, settings or [], seed, out):
+    if not run_target(loaded, seed, out):
         raise typer.Exit(FAILED_DIAGNOSTIC)
 
 

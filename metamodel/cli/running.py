@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
-from metamodel.cli.target import load
+from metamodel.cli.target import Target
 from metamodel.cli.terminal import Stages, say
 from metamodel.files.folder import KeptFileWarning
 from metamodel.files.record import Provenance
@@ -16,16 +16,14 @@ from metamodel.inference import DiagnosticWarning, Posterior
 MAX_FINDINGS = 5
 
 
-def run_target(name: str, settings: Sequence[str], seed: int, out: Path) -> bool:
+def run_target(target: Target, seed: int, out: Path) -> bool:
     """Infer, save and summarise. Returns whether the diagnostics passed."""
     with warnings.catch_warnings(), Stages() as announce:
         warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}", error=True)
         warnings.simplefilter("ignore", DiagnosticWarning)  # the summary says it
         warnings.simplefilter("always", KeptFileWarning)
 
-        target = load(name, settings)
-        options = {"options": target.study.model_dump()} if target.study else {}
-        provenance = Provenance.of(target.metamodel, target.file, target=name, set=target.overrides, **options)
+        provenance = Provenance.of(target.metamodel, target.file, **target.settings)
         results_folder(target.metamodel, out, provenance)
         with target.document.located():
             announce("Inferring")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from metamodel import plugins
 from metamodel.errors import InputError, unknown
@@ -23,6 +24,12 @@ class Target:
     overrides: dict[str, str]
     file: Path | None = None
     study: Study | None = None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What the user typed, and every option of a study."""
+        options = {"options": self.study.model_dump()} if self.study else {}
+        return {"target": self.document.source, "set": self.overrides, **options}
 
 
 def load(target: str, settings: Sequence[str]) -> Target:

@@ -9,6 +9,8 @@ from itertools import chain, count
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from metamodel.errors import InputError
 from metamodel.files.folder import RECORD, ResultsFolder
 from metamodel.files.netcdf import draw_count, write_netcdf
@@ -20,8 +22,8 @@ from metamodel.inference import Posterior
 if TYPE_CHECKING:
     from metamodel.report import Section
 
-_ALWAYS = ("marginals.csv", "parameters.csv", "conflicts.csv", "out_of_range.csv", "posterior.nc", RECORD)
-_FOR_PEOPLE = ("report.html", "graph.svg", "figures/graph.pdf")
+_FOR_PROGRAMS = ("marginals.csv", "parameters.csv", "conflicts.csv", "out_of_range.csv", "posterior.nc", RECORD)
+_FOR_PEOPLE = ("report.html", "graph.svg", "figures/.figure")  # the figures' own names are known only later
 _WINDOWS_DEVICE = re.compile(r"con|prn|aux|nul|(?:com|lpt)[\d¹²³]", re.IGNORECASE)
 
 
@@ -29,7 +31,7 @@ def results_folder(metamodel: Metamodel, folder: str | Path, provenance: Provena
     """The folder, once it is known that this metamodel's results can go there."""
     results = ResultsFolder(folder, provenance.files)
     switches = ["switches.csv"] if metamodel.graph.switches else []
-    results.check([*_ALWAYS, *_FOR_PEOPLE, *switches, *_updated_files(metamodel).values()])
+    results.check([*_FOR_PROGRAMS, *_FOR_PEOPLE, *switches, *_updated_files(metamodel).values()])
     return results
 
 
@@ -48,7 +50,9 @@ def save_results(
     if seed < 0:
         raise InputError(f"the seed must be 0 or more, but is {seed}.")
     provenance = provenance or Provenance.of(posterior.metamodel)
-    with results_folder(posterior.metamodel, folder, provenance).replacing() as draft:
+    # A result that has failed its diagnostics may be full of infinities, and says so in every file.
+    quiet = np.errstate(all="ignore" if posterior.failure else None)
+    with quiet, results_folder(posterior.metamodel, folder, provenance).replacing() as draft:
         announce("Backpropagating")
         updated = _write_updated(posterior, seed, draft)
         announce("Testing for conflicts")
@@ -72,7 +76,13 @@ def save_results(
 def _write_updated(posterior: Posterior, seed: int, draft: Path) -> dict[str, str]:
     """The empty `draft` lies as deep as ``updated/`` will, so relative paths that are written in it stay valid."""
     files = _updated_files(posterior.metamodel)
-    for name, updated in posterior.backpropagate(seed=seed).items():
+    try:
+        models = posterior.backpropagate(seed=seed)
+    except InputError:
+        if posterior.failure:  # no model takes a parameter that has overflowed, but the other results show why it did
+            return {}
+        raise
+    for name, updated in models.items():
         updated.write(draft / Path(files[name]).name)
     written = list(draft.iterdir())
     (draft / "updated").mkdir()

@@ -19,6 +19,8 @@ Keys = tuple[str, ...]
 MAX_SIZE = 2_000_000
 """Bytes of a file, and characters once its aliases are written out."""
 MAX_DEPTH = 40
+EXCERPT = 500
+"""Characters of a faulty line that are searched for a common mistake."""
 
 _TAG = "tag:yaml.org,2002:"
 _TYPED = {"bool", "float", "int", "null"}
@@ -28,8 +30,11 @@ _SECTIONS = {"constants", "couplers", "evidence", "references", "switches"}
 _TOO_DEEP = f"this is nested more than {MAX_DEPTH} deep, or holds an alias of itself. Flatten it."
 _DECIMAL_COMMAS = re.compile(r"\[ *(?=.*\d,\d)-?\d+(?:,\d+)?(?:, +-?\d+(?:,\d+)?)+ *\]")
 _COMMON_MISTAKES = (
-    (r"^\s*\t|^[^#]*\t", "this line has a tab, which YAML does not allow here. Use spaces."),
-    (r"^ *[^\S \t]", "this line is indented with a special space, as pasted text often is. Use plain spaces."),
+    (r"^[^#]*\t", "this line has a tab where a space is needed. Use spaces."),
+    (r"^[^#]*[^\S ]", "this line has a special space, as pasted text often does. Use plain spaces."),
+    (r"^ *```", "this line is a Markdown fence. Remove it, and the one that closes it."),
+    (r"^[^#]*: [“”„‘’]", "this line has curly quotes, which YAML does not take for quotes. Use straight ones."),
+    (r"^ *\w+:\w", "this key has no space after its colon. Add one."),
     (r"^(?:<{7}|={7}|>{7})", "this line is left from a merge conflict. Resolve it."),
     (r'"[^"]*\\[^"]*"', "between double quotes, a backslash starts an escape. Use / in a path, or single quotes."),
 )
@@ -75,12 +80,14 @@ def _explain(error: MarkedYAMLError, lines: list[str]) -> YamlError:
     start = error.context_mark.line + 1 if error.context_mark else line
     if "single document" in context:
         return YamlError("a second document starts here. Remove the ---, or keep one metamodel in each file.", line)
-    if "flow" in context and (found := _BRACKETS.search(lines[line - 1])):
+    # A line that lacks its colon and space runs on, and the parser notices on the next.
+    for suspect in (line, line - 1) if "mapping values" in problem and line > 1 else (line,):
+        for pattern, message in _COMMON_MISTAKES:
+            if re.search(pattern, lines[suspect - 1][:EXCERPT]):
+                return YamlError(message, suspect)
+    if "flow" in context and (found := _BRACKETS.search(lines[line - 1][:EXCERPT])):
         fix = f'{found[1]}: "{found[2]}"'
         return YamlError(f"between {{ and }}, a value with square brackets needs quotes. Write {fix}.", line)
-    for pattern, message in _COMMON_MISTAKES:
-        if re.search(pattern, lines[line - 1]):
-            return YamlError(message, line)
     if "flow" in context or "quoted" in context:
         fix = "Close each bracket and quote, put commas between entries, and quote text that has : , [ ] { or }."
     elif "simple key" in context:

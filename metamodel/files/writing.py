@@ -139,12 +139,15 @@ def _styled(value: Any, depth: int) -> Any:
     styled: CommentedMap | CommentedSeq
     if isinstance(value, dict):
         styled = CommentedMap({_styled(key, depth): _styled(entry, depth + 1) for key, entry in value.items()})
-        sections = depth == 0 or any(isinstance(entry, dict) and key != "first" for key, entry in value.items())
     elif isinstance(value, list):
         styled = CommentedSeq(_styled(entry, depth + 1) for entry in value)
-        sections = depth < 2
     else:
         return DoubleQuotedScalarString(value) if isinstance(value, str) and not _BARE.fullmatch(value) else value
-    if not sections and len(str(value)) < LINE:
+    if depth and not _holds_mappings(value) and len(str(value)) < LINE:
         styled.fa.set_flow_style()
     return styled
+
+
+def _holds_mappings(value: Any) -> bool:
+    entries = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return any(isinstance(entry, dict) or _holds_mappings(entry) for entry in entries)
