@@ -230,6 +230,16 @@ def test_findings_are_written_at_both_levels():
     assert all("failed &lt;a&gt; &amp; b." in posterior.draw(level=level).svg for level in LEVELS)
 
 
+def test_the_odd_one_out_of_an_agreement_is_marked():
+    models = [*(simple(name) for name in "abcdefgh"), simple("odd", 7)]
+    agreed = Metamodel(models, couplers=[Agree(*(model["x"] for model in models), sd=0.1)]).infer()
+    for level in LEVELS:
+        drawing = agreed.draw(level=level)
+        assert labels(drawing)[".couplers.0"] == ["conflict"]
+        thick = [source for (source, _), edge in edges(drawing).items() if float(edge["penwidth"]) > 2]
+        assert thick == ["odd.x" if level == "variables" else "odd"]
+
+
 def test_only_the_data_set_in_conflict_is_marked():
     wide = Metamodel([Network("a", variables={"x": Variable(mean=0, sd=100)})])
     named = wide.observe("a.x", [0] * 50, sd=1, name="many").observe("a.x", 4, sd=1, name="one")

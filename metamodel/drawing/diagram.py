@@ -38,6 +38,11 @@ class Link:
     place: Place = ()
     conflict: bool = False
 
+    @property
+    def joins_two(self) -> bool:
+        """Whether it is a whole agreement, and not one arm of a junction."""
+        return self.kind == "agree" and not self.target.startswith(".")
+
 
 @dataclass
 class Diagram:
@@ -48,5 +53,5 @@ class Diagram:
 
 
 def name_of(place: Place) -> str:
-    """The name of a coupler's or data set's own node. No variable's name has two dots, so none can clash with it."""
+    """The name of a coupler's or data set's own node. No other name starts with a dot."""
     return ".".join(map(str, ("", *place)))

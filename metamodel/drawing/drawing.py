@@ -57,8 +57,7 @@ def draw(subject: Metamodel | Posterior, path: str | Path | None = None, *, leve
         diagram = models_diagram(metamodel, diagram)
         layout = models_layout(diagram)
     write = partial(source, model_colours(metamodel), layout, posterior.failure if posterior else "")
-    dot = untangled(diagram, write) if layout.settings["layout"] == "dot" else write(diagram)
-    drawing = Drawing(dot, entries(diagram))
+    drawing = Drawing(untangled(diagram, write, layout.tries), entries(diagram))
     if path is not None:
         drawing.save(path)
     return drawing
@@ -96,7 +95,7 @@ class Drawing:
         """The source with a position for everything, and with the legend."""
         with parsed(self.dot) as graph:
             graph.layout(graph.graph_attr["layout"])
-            graph.graph_attr.update(layout="nop2", overlap="true", pack="false", scale="1")
+            graph.graph_attr.update(layout="nop2", overlap="true", pack="false", scale="1", margin="0")
             clear_titles(graph)
             add_legend(graph, self._legend)
             return str(graph.string())

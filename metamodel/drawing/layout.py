@@ -13,8 +13,8 @@ from metamodel.drawing.dot import Attributes
 from metamodel.errors import InputError
 
 MOST_NODES, MOST_LINKS = 600, 2000
-MOST_LAYERED_WORK = 2500
-"""Nodes, plus the layers that each link crosses."""
+MOST_WORK, MOST_CURVED_WORK = 2500, 700
+"""The work of a layered drawing is its nodes, plus the layers that each link crosses. Curves take most of its time."""
 FEW_MODELS, FEW_LAYERS, NARROW = 40, 7, 3
 
 
@@ -24,14 +24,18 @@ class Layout:
 
     settings: Attributes
     positions: dict[str, tuple[float, float]] = field(default_factory=dict)
+    tries: int = 0
+    """How many other orders of the nodes there is time to try."""
 
 
 def variables_layout(diagram: Diagram) -> Layout | None:
     """Layers from top to bottom, or nothing if that would take too long."""
-    if len(diagram.nodes) > MOST_NODES or _layers(diagram)[1] > MOST_LAYERED_WORK:
+    if len(diagram.nodes) > MOST_NODES or (work := _layers(diagram)[1]) > MOST_WORK:
         return None
-    effort: Attributes = {} if len(diagram.links) < 150 else {"mclimit": 0.3, "nslimit": 2}
-    return Layout({"layout": "dot", "nodesep": 0.2, "ranksep": 0.36, **effort})
+    settings: Attributes = {"layout": "dot", "nodesep": 0.2, "ranksep": 0.36}
+    if work > MOST_CURVED_WORK:
+        settings |= {"splines": "line", "outputorder": "edgesfirst", "mclimit": 0.3, "nslimit": 2}
+    return Layout(settings, tries=_tries(work))
 
 
 def models_layout(diagram: Diagram) -> Layout:
@@ -43,8 +47,8 @@ def models_layout(diagram: Diagram) -> Layout:
             f"{MOST_LINKS:,}). Draw a metamodel of some of them, or export the graph with to_networkx()."
         )
     depth, work = _layers(diagram)
-    if nodes <= FEW_MODELS and depth <= FEW_LAYERS and work <= MOST_LAYERED_WORK / 10:
-        return Layout({"layout": "dot", "rankdir": "LR", "nodesep": 0.3, "ranksep": 0.45})
+    if nodes <= FEW_MODELS and depth <= FEW_LAYERS and work <= MOST_CURVED_WORK / 3:
+        return Layout({"layout": "dot", "rankdir": "LR", "nodesep": 0.3, "ranksep": 0.45}, tries=_tries(work))
     curves: Attributes = {"splines": "true" if nodes * links < 12_000 else "line", "outputorder": "edgesfirst"}
     columns = _columns(diagram)
     if max(map(len, columns)) <= NARROW:
@@ -53,6 +57,10 @@ def models_layout(diagram: Diagram) -> Layout:
     room = max(2.0, 0.7 * math.sqrt(busiest))
     springs: Attributes = {"scale": round(room, 1), "overlap": "vpsc", "sep": "+22", "maxiter": 200, "pack": 20}
     return Layout({"layout": "neato", **springs, **curves})
+
+
+def _tries(work: int) -> int:
+    return min(40, 600_000 // work**2)
 
 
 def _layers(diagram: Diagram) -> tuple[int, int]:

@@ -66,11 +66,12 @@ def node_style(node: Node, colour: str = GREY) -> Attributes:
     if node.kind == "model":
         style |= {"fillcolor": tint(colour, 0.16), "color": colour}
         label = f"<b>{label}</b>"
-    if node.findings and node.kind != "junction":  # a junction's links show its conflict
+    if node.findings:
         notes = (f"{finding}: {listing(names)}" if names else finding for finding, names in node.findings.items())
         rows = [f"<td>{label}</td>", *map(badge, notes)]
-        label = table(rows)
-    return style | {"label": Markup(label) if node.label else "", "tooltip": tooltip(node.tooltip)}
+        label = table(rows if node.label else rows[1:])
+        style |= {"shape": "box", "margin": 0.03} if node.kind == "junction" else {}
+    return style | {"label": Markup(label) if node.label or node.findings else "", "tooltip": tooltip(node.tooltip)}
 
 
 def link_style(link: Link) -> Attributes:
@@ -83,7 +84,7 @@ def link_style(link: Link) -> Attributes:
     if link.lags:
         style["style"] = "dashed"
     label = link.label or (listing([f"t−{lag}" for lag in link.lags]) if max(link.lags, default=0) > 1 else "")
-    rows = [f"<td>{text(label)}</td>"] * bool(label) + [badge("conflict")] * (link.conflict and link.kind == "agree")
+    rows = [f"<td>{text(label)}</td>"] * bool(label) + [badge("conflict")] * (link.conflict and link.joins_two)
     return style | ({"label": Markup(table(rows))} if rows else {})
 
 

@@ -11,16 +11,14 @@ from numpy.typing import NDArray
 from metamodel.drawing.diagram import Diagram
 from metamodel.drawing.graphviz import control_points, parsed
 
-MOST_TRIES, BUDGET = 40, 2800
-"""The budget is in links times tries."""
 CROSSING = 250
 """The detour, in points, that is as bad as one crossing."""
 
 
-def untangled(diagram: Diagram, source: Callable[[Diagram], str]) -> str:
+def untangled(diagram: Diagram, source: Callable[[Diagram], str], tries: int) -> str:
     """The source of the diagram in its best order. The same diagram always gets the same one."""
-    best, tries = source(diagram), min(MOST_TRIES, BUDGET // max(1, len(diagram.links)))
-    if tries < 8:  # too large for so few tries to help
+    best = source(diagram)
+    if not tries:
         return best
     crossings, least = _clutter(best)
     random, nodes, links = Random(0), list(diagram.nodes.items()), diagram.links
