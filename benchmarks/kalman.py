@@ -67,7 +67,14 @@ class StateSpace:
 
 
 def smooth(smoother):
-    """Means and variances, by variable and slice. This skips `smooth()`, which copies every matrix into a result."""
+    """Means and variances, by variable and slice, through the public method with its optional copies turned off."""
+    result = smoother.smooth(update_representation=False, update_filter=False)
+    covariances = result.smoothed_state_cov
+    return result.smoothed_state, None if covariances is None else covariances.diagonal().T
+
+
+def smooth_privately(smoother):
+    """The same from its compiled passes, which the private methods reach with no result object around them."""
     smoother._filter()
     result = smoother._smooth()
     return np.asarray(result.smoothed_state), np.asarray(result.smoothed_state_cov).diagonal().T

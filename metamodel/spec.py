@@ -115,6 +115,10 @@ def _unit(text: str) -> str:
     return text
 
 
+def _located(path: Path) -> Path:
+    return (FOLDER.get() / (path.expanduser() if path.parts[:1] == ("~",) else path)).absolute()
+
+
 def _written(value: Formula) -> str | float:
     return value.value if isinstance(value, Number) and not value.unit else str(value)
 
@@ -126,4 +130,4 @@ Whole = Annotated[int, BeforeValidator(_real)]
 Expression = Annotated[Formula, PlainValidator(formula), PlainSerializer(_written)]
 Spread = Annotated[Formula, PlainValidator(_spread), PlainSerializer(_written)]
 Unit = Annotated[str, BeforeValidator(lambda value: "1" if value == 1 else value), AfterValidator(_unit)]
-File = Annotated[Path, AfterValidator(lambda path: (FOLDER.get() / path).absolute())]
+File = Annotated[Path, AfterValidator(_located)]

@@ -56,6 +56,12 @@ def test_an_input_observed_far_from_its_prior_is_reported_once():
     assert "conflict" not in set(advised.infer().conflicts().verdict)
 
 
+def test_two_data_sets_on_one_variable_are_told_apart():
+    table = Metamodel([estimate("a")]).observe("a.k", 0, sd=1).observe("a.k", 9, sd=1).infer().conflicts()
+    assert table.source.is_unique
+    assert table.source[0] == "evidence on a.k (evidence.1)"
+
+
 def test_the_odd_one_of_an_agreement_comes_first():
     models = [estimate(name, 7 * (name == "c"), role="output") for name in "abcd"]
     table = Metamodel(models, couplers=[Agree(*(f"{name}.k" for name in "abcd"), sd=0.1)]).infer().conflicts()

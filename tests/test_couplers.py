@@ -127,6 +127,12 @@ def test_every_form_of_evidence_gives_the_same_posterior(tmp_path):
     assert joint.observe("a.x", [2, 4, 6], sd=1).infer().mean("a.x") == pytest.approx([1, 2, 3])
 
 
+@pytest.mark.parametrize("values", [{0: True}, [1, True, 2], {0: 10**400}, {"1 min": 2}, [[1, 2], [3]]])
+def test_values_that_are_not_numbers_are_refused(values):
+    with pytest.raises(InputError, match="must be plain numbers"):
+        Evidence("a.x", values=values, sd=1)
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [("time,value (MM)\n0,1\n", "may be mM in capitals"), ("Zeit,x\n0,1\n5,1\n9,1\n", "no column 'time'")],

@@ -204,7 +204,7 @@ def test_several_clocks_need_the_unrolled_graph():
 
 def test_what_cannot_be_unrolled_is_refused():
     loop = Network("a", variables={"x": Variable(mean="y", sd=1), "y": Variable(mean="x", sd=1)})
-    with pytest.raises(InputError, match=r"a\.x -> a\.y -> a\.x"):
+    with pytest.raises(InputError, match=r"a\.x → a\.y → a\.x"):
         Metamodel([loop]).to_pgmpy()
     with pytest.raises(InputError, match="Shorten the clock"):
         Metamodel([PAIR], time=Clock(count=600_000)).to_networkx(unrolled=True)

@@ -82,6 +82,11 @@ def test_any_name_behaves_like_any_other(name):
     joint = Metamodel([source, sink], time=Clock(count=2), couplers=[Drive(sink["u"], 2 * source[name], sd=0)])
     posterior = joint.observe(source[name], 4, sd=1).infer()
     assert (posterior.mean("m.y", 1), posterior.mean("n.u", 1)) == pytest.approx((9, 6))
+    own_clock = source.replace(time=Clock(count=3))
+    assert Metamodel([own_clock, sink], time=Clock(count=2), couplers=joint.couplers).infer().draws(5)[
+        f"m.{name}"
+    ].shape == (5, 3)
+    assert own_clock.simulate(runs=5)["y"].shape == (5, 3)
 
 
 def test_time_static_variables_and_longer_lags():

@@ -11,8 +11,8 @@ import pytest
 
 from couplers import Agree, Drive
 from metamodel import Clock, Metamodel, Network, Switch, Variable
+from metamodel.files.names import file_stems
 from metamodel.report import Figure, Report, Section, Table
-from metamodel.report.report import file_stems
 from metamodel.report.wording import estimate, number
 
 MARKUP = "<script>alert('$x$')</script>"
@@ -195,9 +195,9 @@ def test_file_names_are_safe_and_distinct():
         "a/b",
         "a\\b",
     ]
-    stems = file_stems(names)
+    stems = file_stems(names, reserved=["graph"])
     assert len({stem.lower() for stem in stems} - {"con", "graph"}) == len(names)
-    assert all(re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_-]{0,89}", stem) for stem in stems)
+    assert all(re.fullmatch(r"\w[\w-]{0,59}", stem) for stem in stems)
 
 
 @pytest.mark.parametrize(

@@ -73,6 +73,10 @@ def backpropagate(posterior: Posterior, time: Slices, count: int, seed: int) -> 
     graph, solution, table = posterior.graph, posterior.solution, posterior.parameters(time)
     chosen = parameter_nodes(graph, time)
     nodes = np.array(list(chosen.values()), dtype=np.intp)
+    if (lost := ~np.isfinite(table[["mean", "sd"]]).all(axis=1)).any():
+        raise InputError(
+            f"{table.parameter[lost.idxmax()]} has overflowed, so no model can take it. {posterior.failure}"
+        )
     components, values = solution.draws(nodes, count, np.random.default_rng(seed))
     draws = pd.DataFrame(values, columns=list(chosen))
     for switch in graph.switches:

@@ -50,7 +50,10 @@ def _summary(posterior: Posterior) -> Iterator[str]:
     evidence = f", log evidence {posterior.log_evidence:.8g}" if posterior.metamodel.evidence else ""
     yield f"{posterior.metamodel.name}: {size}, {posterior.engine} engine{evidence}"
 
-    found = [f"{row.source} (p = {row.p:.2g})" for row in conflicts.query("verdict == 'conflict'").itertuples()]
+    found = [
+        f"{row.source} (p {'< 1e-10' if row.p < 1e-10 else f'= {row.p:.2g}'})"
+        for row in conflicts.query("verdict == 'conflict'").itertuples()
+    ]
     tested = int((conflicts["verdict"] != "untestable").sum())
     yield from _findings("Conflict", found, "conflicts.csv")
     if not found:

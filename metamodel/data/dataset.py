@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import reprlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -153,11 +154,11 @@ def _vector(numbers: ArrayLike, what: str) -> Floats:
         raise InputError(f"{what} carry a unit. Give plain numbers, and the unit separately.")
     try:
         given = np.asarray(numbers)
-        if given.dtype.kind in "mMc":
-            raise TypeError(f"they are {given.dtype}")
-        array = given.astype(np.float64)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{what} must be plain numbers ({error}).") from None
+        array = None if given.dtype.kind in "bmMc" else given.astype(np.float64)
+    except (TypeError, ValueError, OverflowError):
+        array = None
+    if array is None or (isinstance(numbers, list | tuple) and any(isinstance(number, bool) for number in numbers)):
+        raise InputError(f"{what} must be plain numbers with no unit, but are {reprlib.repr(numbers)}.")
     if isinstance(numbers, np.ndarray) and hasattr(numbers, "mask"):
         array[numbers.mask] = np.nan
     if array.ndim != 1:

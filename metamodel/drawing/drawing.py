@@ -20,6 +20,7 @@ from metamodel.drawing.titles import clear_titles
 from metamodel.drawing.untangle import untangled
 from metamodel.drawing.variables import variables_diagram
 from metamodel.errors import InputError, unknown
+from metamodel.files.atomic import replacing
 from metamodel.graph import Metamodel
 
 if TYPE_CHECKING:
@@ -84,11 +85,8 @@ class Drawing:
         suffix = _suffix(path)
         text = self.dot if suffix == ".dot" else self.svg if suffix == ".svg" else None
         content = text.encode() if text else self._render(suffix[1:])
-        try:
-            Path(path).parent.mkdir(parents=True, exist_ok=True)
-            Path(path).write_bytes(content)
-        except OSError as error:
-            raise InputError(f"{path}: cannot write the drawing ({error.strerror}). Choose another place.") from None
+        with replacing(path) as stream:
+            stream.write(content)
 
     @cached_property
     def _placed(self) -> str:
@@ -106,7 +104,13 @@ class Drawing:
                 left, bottom, right, top = map(float, graph.graph_attr["bb"].split(","))
                 graph.graph_attr["dpi"] = min(DPI, 72 * MOST_PIXELS / max(right - left, top - bottom))
             graph.has_layout = True
-            return bytes(graph.draw(format=kind))
+            content = bytes(graph.draw(format=kind))
+        # The same graph should give the same file. Spaces in place of the date keep the PDF's offsets right.
+        return (
+            re.sub(rb"/CreationDate \(D:[^)]*\)", lambda date: b" " * len(date[0]), content)
+            if kind == "pdf"
+            else content
+        )
 
     def _repr_svg_(self) -> str:
         return self.svg

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from metamodel.drawing.diagram import Diagram, Finding, Node, name_of
-from metamodel.graph import Origin
 
 if TYPE_CHECKING:
     from metamodel.inference import Posterior
@@ -14,16 +13,11 @@ if TYPE_CHECKING:
 def mark_findings(diagram: Diagram, posterior: Posterior) -> None:
     """Mark conflicts, shifted parameters and values outside their physical range."""
     graph, nodes = posterior.graph, diagram.nodes
-    origins: dict[str, list[Origin]] = {}
-    for factor in (*graph.factors, *graph.checks):
-        origins.setdefault(factor.origin.label, []).append(factor.origin)
+    origins = {factor.origin.label: factor.origin for factor in (*graph.factors, *graph.checks)}
 
     for row in posterior.conflicts().query("verdict == 'conflict'").itertuples():
         note = f"{row.source}: {row.note} (p = {row.p:.2g})"
-        origin, *namesakes = origins[row.source]
-        if any(other.place != origin.place for other in namesakes):  # the table does not say which of them it means
-            _mark(nodes[row.variable], "conflict", note)
-            continue
+        origin = origins[row.source]
         links = [link for link in diagram.links if link.place == origin.place and origin.kind == "coupler"]
         links = [
             link for link in links if link.source == row.variable and nodes[link.target].kind == "junction"

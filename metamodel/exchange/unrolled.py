@@ -11,7 +11,7 @@ from scipy.sparse import coo_array
 from metamodel.errors import InputError
 from metamodel.exchange.attributes import describe, leaves, observed, times
 from metamodel.graph import Graph
-from metamodel.inference.rows import Rows
+from metamodel.inference.exact import System
 
 MOST_NODES = 1_000_000
 """networkx needs about a kilobyte for each."""
@@ -27,7 +27,7 @@ def unrolled_graph(graph: Graph) -> nx.DiGraph:
             )
     if graph.size > MOST_NODES:
         raise InputError(f"unrolled, the graph has {graph.size:,} nodes, above {MOST_NODES:,}. Shorten the clock.")
-    rows = Rows(graph)
+    rows = System.of(graph).rows  # which refuses a cycle
     formulas = rows.formulas(graph.factors, next(graph.scenarios()).constants)
     numbers = rows.with_data(graph.factors, formulas)
 
@@ -56,10 +56,4 @@ def unrolled_graph(graph: Graph) -> nx.DiGraph:
         (nodes[parent][0], nodes[row][0], origins[row] | {"weight": weight})
         for row, parent, weight in zip(weights.row.tolist(), weights.col.tolist(), weights.data.tolist(), strict=True)
     )
-    if not nx.is_directed_acyclic_graph(result):
-        cycle = [variable for (variable, _), _ in nx.find_cycle(result)]
-        raise InputError(
-            f"{' -> '.join([*cycle, cycle[0]])} is a cycle within one slice. "
-            "Let one of them read an earlier slice, as in x[t-1], or join them with an agree."
-        )
     return result

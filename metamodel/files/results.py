@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import re
-import unicodedata
-from collections.abc import Callable, Collection, Sequence
-from itertools import chain, count
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,6 +10,7 @@ import numpy as np
 
 from metamodel.errors import InputError
 from metamodel.files.folder import RECORD, ResultsFolder
+from metamodel.files.names import file_stems
 from metamodel.files.netcdf import draw_count, write_netcdf
 from metamodel.files.record import Provenance, write_record
 from metamodel.files.tables import write_table
@@ -24,7 +22,6 @@ if TYPE_CHECKING:
 
 _FOR_PROGRAMS = ("marginals.csv", "parameters.csv", "conflicts.csv", "out_of_range.csv", "posterior.nc", RECORD)
 _FOR_PEOPLE = ("report.html", "graph.svg", "figures/.figure")  # the figures' own names are known only later
-_WINDOWS_DEVICE = re.compile(r"con|prn|aux|nul|(?:com|lpt)[\d¹²³]", re.IGNORECASE)
 
 
 def results_folder(metamodel: Metamodel, folder: str | Path, provenance: Provenance) -> ResultsFolder:
@@ -92,18 +89,5 @@ def _write_updated(posterior: Posterior, seed: int, draft: Path) -> dict[str, st
 
 
 def _updated_files(metamodel: Metamodel) -> dict[str, str]:
-    stems = _file_stems(metamodel.models)
+    stems = dict(zip(metamodel.models, file_stems(list(metamodel.models)), strict=True))
     return {name: f"updated/{stems[name]}{model.suffix}" for name, model in metamodel.models.items()}
-
-
-def _file_stems(names: Collection[str]) -> dict[str, str]:
-    """For each name, one that any disk takes and tells from the others. A name that is safe already comes first."""
-    safe = {name: re.sub(r"^-|[^\w-]", "_", unicodedata.normalize("NFC", name))[:50] for name in names}
-    stems: dict[str, str] = {}
-    taken: set[str] = set()
-    for name in sorted(names, key=lambda name: safe[name] != name):
-        options = chain([safe[name]], (f"{safe[name]}-{number}" for number in count(2)))
-        others = {other.casefold() for other in names if other.casefold() != name.casefold()} | taken
-        stems[name] = next(s for s in options if s.casefold() not in others and not _WINDOWS_DEVICE.fullmatch(s))
-        taken.add(stems[name].casefold())
-    return stems

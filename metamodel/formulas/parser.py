@@ -22,8 +22,8 @@ _TOKEN = re.compile(
     rf"\s*(?:(?P<number>{_NUMBER})|(?P<name>{_PART}(?:\.{_PART})?)|(?P<bracket>\[[^\]]*\])|(?P<sign>\*\*|[<>]=|\S))"
 )
 _QUANTITY = re.compile(rf"([-+]?{_NUMBER}) +((?:[^\W\d]|%|1/).*)")
-_LAG = re.compile(r"\[\s*t\s*(?:[-−]\s*([0-9]{1,7})\s*)?\]")
-_SPELLINGS = {"**": "^", "−": "-", "×": "*", "·": "*", "≤": "<=", "≥": ">="}
+_LAG = re.compile(r"\[\s*t\s*(?:[-−–]\s*([0-9]{1,7})\s*)?\]")
+_SPELLINGS = {"**": "^", "−": "-", "–": "-", "×": "*", "·": "*", "≤": "<=", "≥": ">="}
 
 
 def formula(source: object) -> Formula:

@@ -60,7 +60,7 @@ def _couple(scope: Scope, couplers: Sequence[Coupler]) -> tuple[list[Factor], di
     drivers: dict[str, int] = {}
     for index, coupler in enumerate(couplers):
         with at("couplers", index):
-            for factor in coupler.factors(scope, ("couplers", index)):
+            for factor in _distinct(list(coupler.factors(scope, ("couplers", index))), factors):
                 if factor.target and drivers.setdefault(factor.target, index) != index:
                     raise InputError(
                         f"{factor.target} is already given its values by couplers.{drivers[factor.target]}. "
@@ -90,8 +90,19 @@ def with_numbers(graph: Graph, networks: Mapping[str, Network]) -> Graph:
 
 def with_evidence(graph: Graph, evidence: Iterable[Evidence], start: int = 0) -> Graph:
     """The graph with more evidence, whose first entry has the index `start` in the metamodel."""
-    factors = []
+    factors = list(graph.factors)
     for index, entry in enumerate(evidence, start):
         with at("evidence", index):
-            factors.append(entry.factor(Scope(graph), ("evidence", index)))
-    return replace(graph, factors=(*graph.factors, *factors))
+            factors += _distinct([entry.factor(Scope(graph), ("evidence", index))], factors)
+    return replace(graph, factors=tuple(factors))
+
+
+def _distinct(new: list[Factor], earlier: Sequence[Factor]) -> list[Factor]:
+    """Reports tell sources apart by their labels, so one that repeats another also gives its place."""
+    taken = {factor.origin.label for factor in earlier}
+    return [
+        replace(factor, origin=replace(origin, label=f"{origin.label} ({'.'.join(map(str, origin.place))})"))
+        if (origin := factor.origin).label in taken
+        else factor
+        for factor in new
+    ]

@@ -28,7 +28,7 @@ def _dataset(values: Any) -> Dataset:
     if hasattr(values, "iloc"):
         return Dataset.from_frame(values)
     if isinstance(values, list | tuple | np.ndarray):
-        return Dataset(np.asarray(values))
+        return Dataset(values)
     raise InputError(f"expected a mapping from time to value, but got {values!r:.60}. For one number, use 'value'.")
 
 

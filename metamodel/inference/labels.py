@@ -13,8 +13,8 @@ from metamodel.inference.marginals import Floats
 
 
 def time_dimension(graph: Graph, series: Series) -> str:
-    """``time`` for the metamodel's clock, and ``<model>.time`` for a model's own."""
-    return "time" if series.clock == graph.clock else f"{series.model}.time"
+    """``time`` for the metamodel's clock, and ``time_<model>`` for a model's own. Only variables' names have a dot."""
+    return "time" if series.clock == graph.clock else f"time_{series.model}"
 
 
 def labelled(graph: Graph, variables: Iterable[Series], values: Floats, leading: Mapping[str, Any]) -> xr.Dataset:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -25,6 +25,10 @@ class Numbers(NamedTuple):
     sds: Floats
 
 
+Evaluated = tuple[Mapping[str, float], Numbers]
+"""Constants, and the numbers that they give."""
+
+
 @dataclass(frozen=True)
 class Band:
     """The rows of one factor, and the formulas that fill them."""
@@ -44,7 +48,10 @@ class Rows:
         self.entries = 0
         self.bands: list[Band] = []
         pattern: list[tuple[NDArray[np.int32], NDArray[np.int32]]] = [(np.zeros(0, np.int32),) * 2]
-        for factor in graph.factors:
+        self._readers: dict[str, list[int]] = {}
+        for index, factor in enumerate(graph.factors):
+            for symbol in factor.reads:
+                self._readers.setdefault(symbol.name, []).append(index)
             with at(*factor.origin.place):
                 self.bands.append(self._band(graph, factor, pattern))
         self.entry_row, self.entry_node = map(np.concatenate, zip(*pattern, strict=True))
@@ -79,17 +86,31 @@ class Rows:
         times = factor.clock.times[factor.positions.astype(int)] if factor.clock and timed else None
         return Band(slice(first, first + size), terms, form.get(None, Number(0.0)), times)
 
-    def formulas(self, factors: Sequence[Factor], constants: Mapping[str, float]) -> Numbers:
-        """The numbers that the factors' formulas give. `with_data` adds those that they carry in arrays."""
-        numbers = Numbers(np.empty(self.entries), np.empty(self.count), np.empty(self.count))
+    def formulas(
+        self, factors: Sequence[Factor], constants: Mapping[str, float], earlier: Evaluated | None = None
+    ) -> Numbers:
+        """The numbers that the factors' formulas give. `with_data` adds those that they carry in arrays.
+
+        Given the `earlier` numbers for other constants, it evaluates only what differs.
+        """
+        if earlier is None:
+            numbers = Numbers(np.empty(self.entries), np.empty(self.count), np.empty(self.count))
+            stale: Collection[int] = range(len(factors))
+        else:
+            changed = [name for name, value in constants.items() if earlier[0].get(name) != value]
+            stale = {index for name in changed for index in self._readers.get(name, ())}
+            if not stale:
+                return earlier[1]
+            numbers = Numbers(*(column.copy() for column in earlier[1]))
         scope: dict[str, Any] = dict(constants)
         with np.errstate(all="ignore"):
-            for factor, band in zip(factors, self.bands, strict=True):
+            for index in stale:
+                band = self.bands[index]
                 scope["time"] = band.times
                 for entries, coefficient, weight in band.terms:
                     numbers.coefficients[entries] = evaluate(coefficient, scope) * weight
                 numbers.offsets[band.rows] = evaluate(band.offset, scope)
-                numbers.sds[band.rows] = evaluate(factor.sd, scope)
+                numbers.sds[band.rows] = evaluate(factors[index].sd, scope)
         if not (all(np.isfinite(column).all() for column in numbers) and numbers.sds.min() >= 0):
             self._refuse(factors, numbers)
         return numbers

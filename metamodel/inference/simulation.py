@@ -53,4 +53,5 @@ def simulate(
         offsets[rows] = [column[run] for column in numbers.values()]
         values.append(component.factorisation.draw(offsets, rng))
     result = labelled(zeroed.graph, zeroed.graph.shown, np.reshape(values, (runs, nodes)), {"run": np.arange(runs)})
-    return result.rename({series.name: series.local_name for series in zeroed.graph.shown})
+    # A variable called time or run keeps its model's name in front, to tell it from the dimension.
+    return result.rename({s.name: s.local_name for s in zeroed.graph.shown if s.local_name not in result.dims})

@@ -110,7 +110,7 @@ def out_of_range(posterior: Posterior) -> pd.DataFrame:
                 continue
             beyond = 1 - Marginals(after.weights, sign * after.means, after.sds).cdf(sign * bound)
             if len(found := np.flatnonzero(beyond > OUTSIDE_LIMIT)):
-                worst = found[np.lexsort((sign * after.mean[found], beyond[found]))[-1]]
+                worst = found[np.lexsort((sign * after.mean[found], beyond[found].round(9)))[-1]]
                 span = (*series.times[found[[0, -1]]], len(found))
                 extreme = (series.times[worst], beyond[worst], after.mean[worst])
                 rows.append((series.name, side, bound, *span, *extreme, variable.unit or ""))

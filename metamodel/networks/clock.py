@@ -28,12 +28,12 @@ class Clock(Spec):
         """The time of each slice, as one would write it: three steps of 0.1 are 0.3."""
         times: NDArray[np.float64] = self.start + self.step * np.arange(self.count, dtype=float)
         decimals = max(-int(Decimal(repr(number)).as_tuple().exponent) for number in (self.start, self.step))
-        return times.round(decimals) if 0 <= decimals < 15 else times
+        return np.asarray(times.round(decimals)) if 0 <= decimals < 15 else times
 
     def positions(self, times: ArrayLike, unit: str | None = None) -> NDArray[np.float64]:
         """Where the times lie, counted in slices. One within rounding of a slice is on it."""
-        times = np.asarray(times, dtype=float) * (conversion(unit, self.unit) if unit else 1.0)
-        positions = (times - self.start) / self.step
+        scaled = np.asarray(times, dtype=float) * (conversion(unit, self.unit) if unit else 1.0)
+        positions: NDArray[np.float64] = (scaled - self.start) / self.step
         nearest = positions.round()
         return np.where(abs(positions - nearest) < 1e-6, nearest, positions)
 

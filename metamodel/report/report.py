@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import re
-import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
-from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from metamodel.errors import InputError
+from metamodel.files import write_table
+from metamodel.files.atomic import replacing
+from metamodel.files.names import file_stems
 from metamodel.report import standard
 from metamodel.report.figure import Figure
 from metamodel.report.relevance import by_relevance, changes
@@ -26,9 +26,6 @@ if TYPE_CHECKING:
 
 READABLE: dict[Level, int] = {"models": 150, "variables": 80}
 """The most that a graph on the page may have."""
-
-_DEVICES = {"con", "prn", "aux", "nul", *(f"{port}{digit}" for port in ("com", "lpt") for digit in range(10))}
-"""Names that Windows refuses for a file, whatever its suffix."""
 
 
 class Report:
@@ -82,13 +79,11 @@ class Report:
         from metamodel.report.page import page
 
         html = page(self.posterior, self._findings, self._graphs, self.sections)
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
-        Path(path).write_text(html, encoding="utf-8")
+        with replacing(path) as stream:
+            stream.write(html.encode())
 
     def write_figures(self, folder: str | Path) -> None:
         """Write each graph and figure as PDF and SVG. The figures' numbers and the study's tables go in CSV files."""
-        from metamodel.files import write_table
-
         folder = Path(folder)
         folder.mkdir(parents=True, exist_ok=True)
         for level, graph in self._graphs.items():
@@ -97,19 +92,9 @@ class Report:
                 graph.save(folder / f"graph-{level}.pdf")
         parts: list[Figure | Table] = [figure for section in self.sections for figure in section.figures]
         parts += [table for section in self._own for table in section.tables]
-        for part, stem in zip(parts, file_stems(part.name for part in parts), strict=True):
+        stems = file_stems([part.name for part in parts], reserved=[f"graph-{level}" for level in READABLE])
+        for part, stem in zip(parts, stems, strict=True):
             write_table(part.numbers, folder / f"{stem}.csv")
             if isinstance(part, Figure):
                 (folder / f"{stem}.svg").write_bytes(part.canvas.svg)
                 (folder / f"{stem}.pdf").write_bytes(part.canvas.pdf)
-
-
-def file_stems(names: Iterable[str]) -> list[str]:
-    """Names that any file system accepts, and tells apart even if it ignores case."""
-    stems, taken = [], {*_DEVICES, "graph", *(f"graph-{level}" for level in READABLE)}
-    for name in names:
-        plain = re.sub(r"\W+", "-", unicodedata.normalize("NFKC", name), flags=re.ASCII)[:80].strip("-") or "figure"
-        candidates = (plain if copy == 1 else f"{plain}-{copy}" for copy in count(1))
-        stems.append(next(stem for stem in candidates if stem.lower() not in taken))
-        taken.add(stems[-1].lower())
-    return stems

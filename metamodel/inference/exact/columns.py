@@ -81,21 +81,20 @@ def extract(work: Columns, width: int, columns: int, row: int, stop: int, floor:
                 add(
                     matrix, starts[k] * width + first, matrix, head + first, stop - first, -entries[k] / lead, cancelled
                 )
-    elif used > 1:
-        # A Householder reflection. It leaves only rounding error in the row's other entries, which `zero_below` drops.
+    elif used > 1:  # a Householder reflection, which leaves only rounding error in the row's other entries
         norm = math.copysign(math.sqrt(square), lead)
         entries[best] = lead + norm
         scale = 1 / (norm * (lead + norm))
-        for k in range(used):
-            starts[k] *= width
+        starts[used], entries[used] = pivot, 0.0
         for i in range(first, stop, LANES):
-            along = splat(0.0)
+            even = odd = splat(0.0)  # two sums, since each addition must wait for the one before
+            for k in range(uint64(0), used, uint64(2)):
+                even = even + entries[k] * load(matrix, starts[k] * width + i)
+                odd = odd + entries[k + uint64(1)] * load(matrix, starts[k + uint64(1)] * width + i)
+            along = (even + odd) * scale
             for k in range(used):
-                along = along + entries[k] * load(matrix, starts[k] + i)
-            along = along * scale
-            for k in range(used):
-                old = load(matrix, starts[k] + i)
-                store(matrix, starts[k] + i, zero_below(old - entries[k] * along, CANCELLED * old))
+                old = load(matrix, starts[k] * width + i)
+                store(matrix, starts[k] * width + i, zero_below(old - entries[k] * along, CANCELLED * old))
     for i in range(first, stop, LANES):
         store(out, to + i, zero_below(load(matrix, head + i), VANISHED))
         store(matrix, head + i, 0.0)

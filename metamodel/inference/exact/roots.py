@@ -88,6 +88,19 @@ def factorise(plan: Plan, coefficients: Floats, sds: Floats) -> Roots:
 
 
 @inner
+def strain(roots: Roots) -> float:
+    """The largest ratio of a row's scale to its sd. It is infinite if anything overflowed."""
+    worst = 1.0
+    for row in range(uint64(len(roots.scales))):
+        variance = roots.variances[row] + roots.pivots[row] ** 2
+        if not variance < math.inf:
+            return math.inf
+        if roots.scales[row] ** 2 > worst * variance > 0:
+            worst = roots.scales[row] ** 2 / variance
+    return math.sqrt(worst)
+
+
+@inner
 def _both_ways(plan: Plan, coefficients: Floats, sds: Floats, roots: Roots, work: _Work) -> None:
     for index in range(len(plan.passed)):
         informed_columns = _write(plan, index, coefficients, sds, roots.scales, work)

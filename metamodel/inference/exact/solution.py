@@ -14,7 +14,7 @@ from metamodel.errors import InputError
 from metamodel.graph import Graph
 from metamodel.graph.graph import Scenario
 from metamodel.inference.exact.system import Factorisation, System
-from metamodel.inference.marginals import Floats, Marginals
+from metamodel.inference.marginals import Floats, Marginals, quietly
 from metamodel.inference.solution import Diagnostic
 from metamodel.progress import progress
 
@@ -49,11 +49,8 @@ class ExactSolution:
                 )
         weights = softmax(_log_weights(self.components)) if len(self.components) > 1 else np.ones(1)
         self.states = [component.scenario.states for component in self.components]
-        self.marginals = Marginals(
-            weights,
-            np.array([component.factorisation.mean(component.offsets) for component in self.components]),
-            np.array([component.factorisation.sd for component in self.components]),
-        )
+        means, self._surprises = zip(*(c.factorisation.solve(c.offsets) for c in self.components), strict=True)
+        self.marginals = Marginals(weights, np.array(means), np.array([c.factorisation.sd for c in self.components]))
 
     def _refuse_contradiction(self, component: Component) -> list[Component]:
         row, miss = component.factorisation.contradiction(component.offsets) or (0, 0.0)
@@ -88,8 +85,8 @@ class ExactSolution:
     @property
     def suspect(self) -> bool:
         return not np.isfinite(self.marginals.means).all() or any(
-            c.factorisation.strain * abs(c.factorisation.surprises(c.offsets)).max(initial=1.0) > 1e10
-            for c in self.components
+            c.factorisation.strain * abs(surprises).max(initial=1.0) > 1e10
+            for c, surprises in zip(self.components, self._surprises, strict=True)
         )
 
     @cached_property
@@ -113,6 +110,7 @@ class ExactSolution:
             root[:, : len(triangle)] = triangle.T
         return roots
 
+    @quietly
     def draws(self, nodes: NDArray[np.intp], count: int, rng: np.random.Generator) -> tuple[NDArray[np.intp], Floats]:
         chosen = rng.choice(len(self.components), count, p=self.marginals.weights)
         values = np.empty((count, len(nodes)))
@@ -132,11 +130,10 @@ class ExactSolution:
         shift = np.zeros(self.system.rows.count)
         for index in factors:
             shift[self.system.rows.bands[index].rows] = 1.0 if self.graph.factors[index].target else -1.0
-        parts = [(c.factorisation, c.offsets) for c in self.components]
-        within = np.array([factorisation.mean(shift) for factorisation, _ in parts])
-        odds = np.array([-f.surprises(offsets) @ f.surprises(shift) for f, offsets in parts])
+        within, effects = zip(*(component.factorisation.solve(shift) for component in self.components), strict=True)
+        odds = np.array([-surprises @ effect for surprises, effect in zip(self._surprises, effects, strict=True)])
         between = odds[:, None] * (self.marginals.means - self.marginals.mean)
-        return np.asarray(self.marginals.weights @ (within + between))
+        return np.asarray(self.marginals.weights @ (np.array(within) + between))
 
 
 def _possible(components: list[Component]) -> list[Component]:
@@ -155,7 +152,7 @@ def _rounding_error(component: Component, mean: Floats) -> float:
     if not (np.isfinite(mean).all() and np.isfinite(first.sd).all()):
         return math.inf
     second = Factorisation(first.system, first.coefficients, scale * first.sds)
-    change = abs(second.mean(scale * component.offsets) / scale - mean) + abs(second.sd / scale - first.sd)
+    change = abs(second.solve(scale * component.offsets)[0] / scale - mean) + abs(second.sd / scale - first.sd)
     # Exact observations leave sds that are themselves rounding error, and no mean is finer than its last digits.
     exact = (first.sds[first.rows.nodes :] == 0).any()
     counted = first.sd > (1e-12 * first.scales if exact else 0.0)

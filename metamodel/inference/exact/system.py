@@ -17,8 +17,8 @@ from metamodel.graph import Graph
 from metamodel.graph.graph import Scenario
 from metamodel.inference.exact import means
 from metamodel.inference.exact.plan import Indices, group_by, make_plan, visit
-from metamodel.inference.exact.roots import ABSORBED, REDUNDANT, REGULAR, factorise
-from metamodel.inference.rows import Floats, Numbers, Rows
+from metamodel.inference.exact.roots import ABSORBED, REDUNDANT, REGULAR, factorise, strain
+from metamodel.inference.rows import Evaluated, Floats, Rows
 
 KEPT_SYSTEMS = 4
 MAX_GAINS = 1_000_000_000
@@ -48,7 +48,7 @@ class System:
                 f"exact inference would carry {self.plan.passed.max():,} values from slice to slice, and need more "
                 "than 8 GB. Use fewer slices, shorter lags, or fewer variables with lags."
             )
-        self._latest: dict[tuple[str, ...], tuple[dict[str, float], Numbers, Factorisation]] = {}
+        self._latest: dict[tuple[str, ...], tuple[Evaluated, Factorisation]] = {}
 
     @classmethod
     def of(cls, graph: Graph) -> System:
@@ -63,13 +63,12 @@ class System:
     def prepare(self, graph: Graph, scenario: Scenario) -> tuple[Factorisation, Floats]:
         """The factorisation and the offsets. Only what has changed since the last call is computed again."""
         key = tuple(scenario.states.values())
-        constants, formulas, factorisation = self._latest.get(key, (None, None, None))
-        if formulas is None or constants != scenario.constants:
-            formulas = self.rows.formulas(graph.factors, scenario.constants)
+        earlier, factorisation = self._latest.get(key, (None, None))
+        formulas = self.rows.formulas(graph.factors, scenario.constants, earlier)
         coefficients, offsets, sds = self.rows.with_data(graph.factors, formulas)
         if factorisation is None or not factorisation.is_of(coefficients, sds):
             factorisation = Factorisation(self, coefficients, sds)
-        self._latest[key] = (scenario.constants, formulas, factorisation)
+        self._latest[key] = ((scenario.constants, formulas), factorisation)
         return factorisation, offsets
 
 
@@ -151,8 +150,7 @@ class Factorisation:
     @cached_property
     def strain(self) -> float:
         """How far any sd lies below the scale that it was computed at, which multiplies rounding errors."""
-        sds = np.maximum(np.sqrt(self._roots.variances), abs(self._roots.pivots))
-        return float((self._roots.scales / np.where(sds == 0, np.inf, sds)).max()) if np.isfinite(sds).all() else np.inf
+        return strain(self._roots)
 
     @cached_property
     def noise(self) -> Floats:
@@ -174,20 +172,21 @@ class Factorisation:
         means.smooth_means(self.plan, self._roots, smoothed, np.empty(4 * (self.plan.largest + LANES)))
         return smoothed
 
-    def mean(self, offsets: Floats) -> Floats:
-        """The posterior mean of each node."""
-        return np.asarray(self._smooth(offsets).take(self._nodes))
+    def solve(self, offsets: Floats) -> tuple[Floats, Floats]:
+        """The posterior mean of each node, and the `surprises`."""
+        smoothed = self._smooth(offsets)
+        return smoothed.take(self._nodes), smoothed.take(self._regular)
 
     def draw(self, offsets: Floats, rng: np.random.Generator) -> Floats:
         """A joint draw of all nodes: the posterior mean after each row is shifted by a draw of its own noise."""
-        return self.mean(offsets + self.noise * rng.standard_normal(len(offsets)))
+        return self.solve(offsets + self.noise * rng.standard_normal(len(offsets)))[0]
 
     def surprises(self, offsets: Floats) -> Floats:
         """Independent standard normals if the graph is right: one for each observation, given those before it.
 
         A matrix of offsets gives a row of surprises for each of its rows.
         """
-        return self._filter(offsets).take(self._regular, axis=-1)
+        return np.asarray(self._filter(offsets).take(self._regular, axis=-1))
 
     @cached_property
     def _log_normaliser(self) -> float:
