@@ -103,11 +103,11 @@ def peak_megabytes():
 
 
 def grow(slices, variable):
-    """Seconds and megabytes to build and solve, in a process of its own that has its kernels loaded."""
+    """Seconds, user seconds and megabytes to build and solve, in a warm process of its own."""
     healthy(3).observe(variable, 6, sd=1).infer()
-    before, start = peak_megabytes(), time.perf_counter()
+    before, start, user = peak_megabytes(), time.perf_counter(), os.times().user
     healthy(slices).observe(variable, 6, sd=1).infer()
-    return time.perf_counter() - start, peak_megabytes() - before
+    return time.perf_counter() - start, os.times().user - user, peak_megabytes() - before
 
 
 if __name__ == "__main__":
@@ -116,9 +116,9 @@ if __name__ == "__main__":
     marginals("GSIS", fed, "ref.GLP1", 12.5, 0.01)
     marginals("GSIS with glucose observed", fed.observe("ref.GLP1", 12.5, sd=0.01), "postprandial.G", 6.0, 0.5)
     scan()
-    print("\n| observed | slices | time | memory |\n|---|---|---|---|")
+    print("\n| observed | slices | time | user time | memory |\n|---|---|---|---|---|")
     for variable in ("ref.GLP1", "postprandial.G"):
         for slices in (1_000, 10_000, 100_000):
             with multiprocessing.get_context("spawn").Pool(1) as pool:
-                seconds, megabytes = pool.apply(grow, (slices, variable))
-            print(f"| {variable} | {slices:,} | {seconds:.2f} s | {megabytes:,.0f} MB |", flush=True)
+                seconds, user, megabytes = pool.apply(grow, (slices, variable))
+            print(f"| {variable} | {slices:,} | {seconds:.2f} s | {user:.2f} s | {megabytes:,.0f} MB |", flush=True)

@@ -1,0 +1,30 @@
+import doctest
+import re
+from pathlib import Path
+
+import pytest
+
+import metamodel.graph.metamodel
+import metamodel.networks.network
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/metamodels.md"])
+def test_the_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    namespace = {}
+    exec("\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)), namespace)
+    assert "conflict" not in set(namespace["posterior"].conflicts().verdict)
+
+
+@pytest.mark.parametrize("module", [metamodel.graph.metamodel, metamodel.networks.network])
+def test_the_examples_in_docstrings_hold(module):
+    failed, attempted = doctest.testmod(module)
+    assert attempted > failed == 0
+
+
+def test_links_lead_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for target in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text("utf-8")):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"
