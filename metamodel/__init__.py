@@ -12,7 +12,6 @@ if TYPE_CHECKING:
     from metamodel.inference import Posterior as Posterior
     from metamodel.networks import Clock as Clock
     from metamodel.networks import Network as Network
-    from metamodel.networks import Normal as Normal
     from metamodel.networks import Switch as Switch
     from metamodel.networks import Variable as Variable
     from metamodel.study import Study as Study
@@ -25,7 +24,6 @@ _HOMES = {
     "InputError": "errors",
     "Metamodel": "graph",
     "Network": "networks",
-    "Normal": "networks",
     "Posterior": "inference",
     "Study": "study",
     "Switch": "networks",

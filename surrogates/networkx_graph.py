@@ -17,7 +17,7 @@ from metamodel.exchange import node_name
 from metamodel.exchange.attributes import DESCRIPTIVE
 from metamodel.formulas import Call, Formula, Name, Number, formula, substitute
 from metamodel.graph import Evidence
-from metamodel.networks import Network, Normal, Variable
+from metamodel.networks import Network, Override, Variable
 
 
 class EvidenceWarning(UserWarning):
@@ -139,7 +139,7 @@ class _Reader:
             phases = _with_values(phases, attributes["values"], attributes.get("sds"))
         return Variable(mean=phases[-1].mean, sd=phases[-1].sd, first=phases[:-1], **fields)
 
-    def _normal(self, node: Hashable, attributes: Mapping[str, Any], slice_: int | None) -> Normal:
+    def _normal(self, node: Hashable, attributes: Mapping[str, Any], slice_: int | None) -> Override:
         """The conditional in one of the first slices, or in all the rest."""
         with at("intercept"):
             intercept = self._formula(attributes.get("intercept", 0))
@@ -152,7 +152,7 @@ class _Reader:
                     terms.append(read if weight == Number(1.0) else weight * read)
         with at("sd"):
             sd = self._formula(attributes["sd"])
-        return Normal(mean=Call("+", tuple(terms)) if len(terms) > 1 else terms[0] if terms else 0, sd=sd)
+        return Override(mean=Call("+", tuple(terms)) if len(terms) > 1 else terms[0] if terms else 0, sd=sd)
 
     def _formula(self, value: object) -> Formula:
         return substitute(formula(value), lambda symbol: Name(_local(symbol.name, self.name), symbol.lag))
@@ -169,11 +169,11 @@ def _coefficients(edge: Mapping[str, Any]) -> list[dict[int, Any]]:
     return [{int(lag): value for lag, value in phase.items()} for phase in phases]
 
 
-def _with_values(phases: list[Normal], values: list[float], sds: list[float] | None) -> list[Normal]:
+def _with_values(phases: list[Override], values: list[float], sds: list[float] | None) -> list[Override]:
     """A conditional for every slice, moved by the value that is set there."""
     result = []
     for index, value in enumerate(values):
         normal = phases[min(index, len(phases) - 1)]
         mean = value if normal.mean in (None, Number(0.0)) else formula(normal.mean) + value
-        result.append(Normal(mean=mean, sd=normal.sd if sds is None or math.isnan(sds[index]) else sds[index]))
+        result.append(Override(mean=mean, sd=normal.sd if sds is None or math.isnan(sds[index]) else sds[index]))
     return result

@@ -85,7 +85,7 @@ def backpropagate(posterior: Posterior, time: Slices, count: int, seed: int) -> 
 
     updated = {}
     for name, model in posterior.metamodel.models.items():
-        own = draws[[f"{name}.{parameter}" for parameter in model.parameters]].set_axis(model.parameters, axis=1)
+        own = draws[[f"{name}.{parameter}" for parameter in model.free]].set_axis(model.free, axis=1)
         point = {parameter: column.tolist()[best] for parameter, column in own.items()}
         inputs = [series for series in graph.shown if series.model == name and series.variable.role == "input"]
         if isinstance(model, Network):  # it must run without the metamodel, whose clock it may have borrowed

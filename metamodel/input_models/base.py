@@ -28,7 +28,7 @@ class InputModel(Spec):
 
     @property
     @abstractmethod
-    def parameters(self) -> tuple[str, ...]:
+    def free(self) -> tuple[str, ...]:
         """The names of the free parameters, which backpropagation updates."""
 
     @abstractmethod

@@ -3,6 +3,6 @@
 from metamodel.networks.clock import Clock
 from metamodel.networks.network import Network
 from metamodel.networks.switch import Switch
-from metamodel.networks.variable import Normal, Variable
+from metamodel.networks.variable import Override, Variable
 
-__all__ = ["Clock", "Network", "Normal", "Switch", "Variable"]
+__all__ = ["Clock", "Network", "Override", "Switch", "Variable"]

@@ -127,7 +127,7 @@ class Network(InputModel):
         return self._copy(constants=self.constants | {k: float(v) for k, v in values.items()}, switches=switches)
 
     @property
-    def parameters(self) -> tuple[str, ...]:
+    def free(self) -> tuple[str, ...]:
         return (*(name for name, variable in self.variables.items() if variable.role == "parameter"), *self.switches)
 
     def surrogate(self) -> Network:
@@ -136,8 +136,8 @@ class Network(InputModel):
     def updated(self, values: Mapping[str, float | str]) -> Self:
         variables, switches = dict(self.variables), dict(self.switches)
         for name, value in values.items():
-            if name not in self.parameters:
-                raise unknown("parameter", name, self.parameters)
+            if name not in self.free:
+                raise unknown("parameter", name, self.free)
             if name in switches:
                 switches[name] = switches[name].replace(value=value)
             else:

@@ -16,14 +16,14 @@ Phase = tuple[Place, Formula, Formula | None]
 """The place in a declaration, the mean and the sd."""
 
 
-class Normal(Spec):
-    """A mean and an sd. As a `first`, it overrides those that it gives."""
+class Override(Spec):
+    """Another mean, sd or both, for one of the first slices."""
 
     mean: Expression | None = None
     sd: Spread | None = None
 
 
-First = Annotated[tuple[Normal, ...], BeforeValidator(lambda one: one if isinstance(one, list | tuple) else [one])]
+First = Annotated[tuple[Override, ...], BeforeValidator(lambda one: one if isinstance(one, list | tuple) else [one])]
 """Overrides for the first slice or, as a list, for each of the first few."""
 
 
