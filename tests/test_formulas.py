@@ -25,6 +25,7 @@ VALUES = {"a": 1.5, "b": 0.7, "c": 2.25, "m.x y": 3.0}
         ("max(a, b, c) - min(a, b) + exp(log(a))", 2.25 - 0.7 + 1.5),
         ("(a > b) + (a <= b)*10 + (b + 1 >= a)", 2),
         ("m.`x y` * 2", 6),
+        ("where(a == b, 1, floor(c)) + where(a != b, atan(1)*4, 0)", 2 + math.pi),
         ("a +\n b\n", 2.2),
     ],
 )

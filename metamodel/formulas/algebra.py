@@ -11,19 +11,15 @@ import numpy as np
 from metamodel.errors import InputError
 from metamodel.formulas.tree import Call, Formula, Name, Number
 
-FUNCTIONS: dict[str, np.ufunc] = {
-    "abs": np.abs,
-    "cos": np.cos,
-    "exp": np.exp,
-    "log": np.log,
-    "log10": np.log10,
-    "log2": np.log2,
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{name: getattr(np, name) for name in ("abs", "sqrt", "exp", "log", "log2", "log10", "floor", "ceil")},
+    **{name: getattr(np, name) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "asin", "acos", "atan")},
     "max": np.maximum,
     "min": np.minimum,
-    "sin": np.sin,
-    "sqrt": np.sqrt,
-    "tanh": np.tanh,
+    "where": lambda condition, one, other: np.where(np.not_equal(condition, 0), one, other)[()],
 }
+ARGUMENTS = {"max": 2, "min": 2, "where": 3}
+"""Of the functions that take more than one. `max` and `min` take any number more."""
 _OPERATIONS: dict[str, Callable[..., Any]] = {
     **FUNCTIONS,
     "+": np.add,
@@ -35,6 +31,8 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "<=": lambda a, b: np.less_equal(a, b) * 1.0,
     ">": lambda a, b: np.greater(a, b) * 1.0,
     ">=": lambda a, b: np.greater_equal(a, b) * 1.0,
+    "==": lambda a, b: np.equal(a, b) * 1.0,
+    "!=": lambda a, b: np.not_equal(a, b) * 1.0,
 }
 ONE = Number(1.0)
 
@@ -78,7 +76,7 @@ def evaluate(formula: Formula, values: Mapping[str, Any]) -> Any:
     assert isinstance(formula, Call)
     operation = _OPERATIONS[formula.function]
     arguments = [evaluate(argument, values) for argument in formula.arguments]
-    return operation(arguments[0]) if len(arguments) == 1 else reduce(operation, arguments)
+    return reduce(operation, arguments) if formula.function in ("+", "max", "min") else operation(*arguments)
 
 
 def linear_form(formula: Formula, variables: Container[str]) -> dict[Name | None, Formula]:

@@ -58,6 +58,9 @@ def measure(formula: Formula, lookup: Callable[[Name], Measured]) -> Measured:
     elif function == "^" and not names(arguments[1]):
         arguments[1] = parts[1].to(pure)
         unit = parts[0].unit ** float(evaluate(arguments[1], {}))
+    elif function == "where":
+        first = parts[2] if parts[1].formula == Number(0.0) else parts[1]
+        arguments, unit = [arguments[0], parts[1].to(first), parts[2].to(first)], first.unit
     elif function in ("+", "negative", "abs", "min", "max", *COMPARISONS):
         first = next((part for part in parts if part.formula != Number(0.0)), parts[0])
         arguments = [part.to(first) for part in parts]

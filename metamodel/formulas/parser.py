@@ -8,7 +8,7 @@ from numbers import Real
 from typing import TypeAlias
 
 from metamodel.errors import InputError, unknown
-from metamodel.formulas.algebra import FUNCTIONS
+from metamodel.formulas.algebra import ARGUMENTS, FUNCTIONS
 from metamodel.formulas.tree import BARE_NAME, BINDING, COMPARISONS, Call, Formula, Name, Number
 
 FormulaLike: TypeAlias = Formula | str | float
@@ -19,7 +19,7 @@ MAX_DEPTH = 60
 _NUMBER = r"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 _PART = rf"(?:{BARE_NAME}|`[^`.]+`)"
 _TOKEN = re.compile(
-    rf"\s*(?:(?P<number>{_NUMBER})|(?P<name>{_PART}(?:\.{_PART})?)|(?P<bracket>\[[^\]]*\])|(?P<sign>\*\*|[<>]=|\S))"
+    rf"\s*(?:(?P<number>{_NUMBER})|(?P<name>{_PART}(?:\.{_PART})?)|(?P<bracket>\[[^\]]*\])|(?P<sign>\*\*|[<>=!]=|\S))"
 )
 _QUANTITY = re.compile(rf"([-+]?{_NUMBER}) +((?:[^\W\d]|%|1/).*)")
 _LAG = re.compile(r"\[\s*t\s*(?:[-−–]\s*([0-9]{1,7})\s*)?\]")
@@ -117,11 +117,12 @@ class _Parser:
         if function not in FUNCTIONS:
             raise InputError(f"{unknown('function', function, FUNCTIONS)} A lag is written {function}[t-1].")
         arguments: list[Formula] = []
-        while not arguments or (self.text == "," and FUNCTIONS[function].nin > 1):
+        needed = ARGUMENTS.get(function, 1)
+        while not arguments or (self.text == "," and (len(arguments) < needed or needed == 2)):
             self.advance()
             arguments.append(self.expression(0, depth + 1))
-        if len(arguments) < FUNCTIONS[function].nin:
-            raise self.fail(f"a second argument of {function}")
+        if len(arguments) < needed:
+            raise self.fail(f"{needed} arguments of {function}")
         self.close()
         return Call(function, tuple(arguments))
 

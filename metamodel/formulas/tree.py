@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 # Anything beyond ASCII may stand in a name (Ca²⁺, β), except spaces and the signs that people paste as operators.
 BARE_NAME = r"(?![0-9])(?:[A-Za-z0-9_]|[^\x00-\x7f\s−–×·≤≥])+"
-COMPARISONS = ("<", "<=", ">", ">=")
+COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 BINDING = {**dict.fromkeys(COMPARISONS, 1), "+": 2, "-": 2, "*": 3, "/": 3, "negative": 4, "^": 5}
 
 

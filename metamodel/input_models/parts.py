@@ -1,0 +1,93 @@
+"""What a simulator declares: parameters, inputs and outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, PlainValidator, model_validator
+
+from metamodel.errors import InputError
+from metamodel.priors import Prior, as_prior
+from metamodel.spec import Expression, File, Real, Spec, Unit
+
+
+class Described(Spec):
+    """Something with a unit and a note."""
+
+    unit: Unit | None = None
+    doc: str = ""
+
+
+class Parameter(Described):
+    """A number in a model. With a `prior` it is free, and without a `value` it runs at the prior's median.
+
+    A number stands for ``Parameter(value)``, and a prior for ``Parameter(prior=prior)``.
+    """
+
+    positional = ("value",)
+
+    value: Real | None = None
+    prior: Annotated[Prior, PlainValidator(as_prior)] | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.value is None and self.prior is None:
+            raise InputError("give a value, a prior or both.")
+        return self
+
+    @property
+    def nominal(self) -> float:
+        """The value that it has in a run that gives it none."""
+        return self.prior.median if self.value is None and self.prior else self.value or 0.0
+
+
+def _parameter(given: Any) -> Any:
+    if isinstance(given, Parameter) or (isinstance(given, Mapping) and "kind" not in given):
+        return given
+    return {"prior" if isinstance(given, Prior | Mapping) or hasattr(given, "cdf") else "value": given}
+
+
+class Input(Described):
+    """A quantity that comes from outside and may vary in time. A run may override its `value`, `values` or `file`.
+
+    Between its times it is linear or, with ``interpolation="step"``, keeps the last value. The times must cover the
+    run, unless ``beyond="hold"`` extends the first and last values. A number stands for ``Input(value)``.
+    """
+
+    positional = ("value",)
+
+    value: Real | None = None
+    values: dict[Real, Real] | None = None
+    file: File | None = None
+    interpolation: Literal["linear", "step"] = "linear"
+    beyond: Literal["error", "hold"] = "error"
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if sum(given is not None for given in (self.value, self.values, self.file)) > 1:
+            raise InputError("give only one of 'value', 'values' (time to value) and 'file'.")
+        return self
+
+
+class Output(Described):
+    """A result of a run. Kinds that are written as equations give it a `formula`; text alone stands for that."""
+
+    positional = ("formula",)
+
+    formula: Expression | None = None
+
+
+def shorthand(key: str, kind: type[Spec]) -> BeforeValidator:
+    """Lets a bare value stand for a `kind` with only that `key`."""
+    return BeforeValidator(lambda given: given if isinstance(given, kind | Mapping) else {key: given})
+
+
+def listed(given: Any) -> Any:
+    """Lets a list of names stand for a mapping whose entries have only their defaults."""
+    return {name: {} for name in given} if isinstance(given, list | tuple) else given
+
+
+ParameterField = Annotated[Parameter, BeforeValidator(_parameter)]
+InputField = Annotated[Input, shorthand("value", Input)]
+OutputField = Annotated[Output, shorthand("formula", Output)]

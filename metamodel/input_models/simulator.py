@@ -1,0 +1,240 @@
+"""Input models that run: they turn parameters and inputs into outputs."""
+
+from __future__ import annotations
+
+import warnings
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from concurrent.futures import Executor
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from pydantic import BeforeValidator, Field, model_validator
+
+from metamodel.errors import InputError, at, unknown
+from metamodel.input_models.base import InputModel
+from metamodel.input_models.batch import OK, Batch, Outcome
+from metamodel.input_models.parts import Described, InputField, OutputField, ParameterField, listed
+from metamodel.input_models.signal import Floats, as_signal
+from metamodel.spec import Label, Real, Unit
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from metamodel.networks import Network
+
+MAX_VALUES = 1_000_000_000
+DIMENSIONS = ("run", "time", "parameter", "status", "ok")
+"""Names that results use for themselves."""
+
+
+class FailedRunsWarning(UserWarning):
+    """Some runs of a batch failed. Their outputs are NaN, and their `status` says why."""
+
+
+class SimulationError(InputError):
+    """Every run of a batch failed."""
+
+
+class Simulator(InputModel):
+    """A model with named `parameters`, `inputs` and `outputs`. A kind has only to implement `run`.
+
+    `times` are those that it reports by default, in `time_unit`.
+    """
+
+    suffix: ClassVar[str] = ".yaml"
+
+    parameters: dict[Label, ParameterField] = Field(default_factory=dict)
+    inputs: Annotated[dict[Label, InputField], BeforeValidator(listed)] = Field(default_factory=dict)
+    outputs: Annotated[dict[Label, OutputField], BeforeValidator(listed)] = Field(default_factory=dict)
+    times: tuple[Real, ...] | None = None
+    time_unit: Unit | None = None
+
+    @model_validator(mode="after")
+    def _distinct(self) -> Self:
+        for name in self.parameters.keys() & self.inputs.keys():
+            raise InputError(f"{name} is also a parameter. Rename one of them.", ("inputs", name))
+        return self
+
+    @abstractmethod
+    def run(self, batch: Batch) -> Outcome:
+        """Do the runs. One that fails gets a status, and stops no other."""
+
+    @property
+    def differentiable(self) -> bool:
+        """Whether `simulate` can give derivatives."""
+        return False
+
+    @property
+    def available(self) -> Mapping[str, Described]:
+        """All that a run can report. The default is the `outputs`."""
+        return self.outputs
+
+    @property
+    def default_outputs(self) -> tuple[str, ...]:
+        """What a run reports unless told otherwise."""
+        return tuple(self.outputs or self.available)
+
+    @property
+    def start(self) -> float | None:
+        """The time at which every run starts, if that is not the first that it reports."""
+        return None
+
+    @property
+    def free(self) -> tuple[str, ...]:
+        return tuple(name for name, parameter in self.parameters.items() if parameter.prior)
+
+    def surrogate(self) -> Network:
+        raise InputError(f"{self.name} is not a network, and only networks can be coupled. Run it with simulate.")
+
+    def updated(self, values: Mapping[str, float | str]) -> Self:
+        parameters = dict(self.parameters)
+        for name, value in values.items():
+            with at(self.name, "parameters", name):
+                parameters[name] = parameters[_known("parameter", name, parameters)].replace(value=value)
+        return self.replace(parameters=parameters)
+
+    def write(self, path: str | Path) -> None:
+        from metamodel.graph import Metamodel
+
+        Metamodel.model_construct(name=self.name, models={self.name: self}).write(path)
+
+    def draw_parameters(self, count: int, *, seed: int = 0) -> dict[str, Floats]:
+        """Draws of the free parameters from their priors, as `simulate` takes them."""
+        rng = np.random.default_rng(seed)
+        return {name: own.prior.sample(count, rng) for name, own in self.parameters.items() if own.prior}
+
+    def simulate(
+        self,
+        parameters: Mapping[str, ArrayLike] | None = None,
+        *,
+        inputs: Mapping[str, Any] | None = None,
+        runs: int | None = None,
+        seed: int = 0,
+        times: ArrayLike | None = None,
+        outputs: Iterable[str] | None = None,
+        derivatives: bool | Iterable[str] = False,
+        executor: Executor | None = None,
+        keep: str | Path | None = None,
+    ) -> xr.Dataset:
+        """Run the model once for each entry of the arrays in `parameters`. Those not given have their own values.
+
+        The result has each output by ``run`` and, if it varies, by ``time``; and each run's ``status`` and ``ok``.
+        With `derivatives` in some parameters, or `True` for the free ones, it also has ``<output>.derivative``.
+        `executor` runs the batch, and `keep` names a folder from which a killed batch of costly runs resumes.
+        """
+        with at(self.name):
+            batch = self.batch(
+                parameters, inputs, runs, times, outputs, derivatives, seed=seed, executor=executor, keep=keep
+            )
+        return self.labelled(batch, self.run(batch))
+
+    def batch(
+        self,
+        parameters: Mapping[str, ArrayLike] | None = None,
+        inputs: Mapping[str, Any] | None = None,
+        runs: int | None = None,
+        times: ArrayLike | None = None,
+        outputs: Iterable[str] | None = None,
+        derivatives: bool | Iterable[str] = False,
+        *,
+        seed: int = 0,
+        executor: Executor | None = None,
+        keep: str | Path | None = None,
+    ) -> Batch:
+        """Check the arguments of `simulate`, and fill in the defaults."""
+        moments = self._times(self.times if times is None else times)
+        span = (0.0, 0.0) if moments is None else (moments[0] if self.start is None else self.start, moments[-1])
+        given = {_known("input", name, self.inputs): value for name, value in (inputs or {}).items()}
+        signals = {}
+        for name, declared in self.inputs.items():
+            with at("inputs", name):
+                signals[name] = as_signal(name, declared, given.get(name), span, self.time_unit)
+        columns = {name: np.array([own.nominal]) for name, own in self.parameters.items()}
+        for name, values in ({} if parameters is None else parameters).items():
+            columns[_known("parameter", name, self.parameters)] = _numbers(f"the values of {name}", values)
+        lengths = {*map(len, columns.values()), *(len(signal.values) for signal in signals.values())} - {1}
+        if len(lengths := lengths | ({runs} if runs is not None else set())) > 1 or min(lengths, default=1) < 1:
+            raise InputError(f"the numbers of runs are {sorted(lengths)}. Give each parameter one value, or one a run.")
+        count = lengths.pop() if lengths else 1
+        chosen, wanted = self.chosen_outputs(outputs), self.chosen_derivatives(derivatives)
+        if count * len(chosen) * (1 + len(wanted)) * (1 if moments is None else len(moments)) > MAX_VALUES:
+            raise InputError(f"the result would have over {MAX_VALUES:,} values. Ask for fewer runs, times or outputs.")
+        columns = {name: column if len(column) == count else column.repeat(count) for name, column in columns.items()}
+        return Batch(count, columns, signals, moments, chosen, wanted, seed, executor, Path(keep) if keep else None)
+
+    def chosen_outputs(self, outputs: Iterable[str] | None) -> tuple[str, ...]:
+        """The outputs that are asked for."""
+        return self.default_outputs if outputs is None else _all_known("output", outputs, self.available)
+
+    def chosen_derivatives(self, derivatives: bool | Iterable[str]) -> tuple[str, ...]:
+        """The parameters in which derivatives are asked for."""
+        if derivatives is False or (isinstance(derivatives, tuple) and not derivatives):
+            return ()
+        if not self.differentiable:
+            raise InputError("this model has no derivatives. Leave 'derivatives' out.")
+        if derivatives is True:
+            return self.free or tuple(self.parameters)
+        return _all_known("parameter", derivatives, self.parameters)
+
+    def _times(self, times: ArrayLike | None) -> Floats | None:
+        if times is None:
+            return None
+        moments = _numbers("the times", times)
+        if (np.diff(moments) <= 0).any():
+            raise InputError("the times must increase. Sort them, and give each once.")
+        if self.start is not None and moments[0] < self.start:
+            raise InputError(f"time {moments[0]:g} is before the model starts, at {self.start:g}. Ask for later times.")
+        return moments
+
+    def labelled(self, batch: Batch, outcome: Outcome) -> xr.Dataset:
+        """The outcome as `simulate` returns it. Failures give a warning or, if there is nothing else, an error."""
+        import xarray as xr
+
+        causes = Counter(status for status in outcome.status if status != OK)
+        if causes:
+            listing = "; ".join(f"{cause} ({count:,})" for cause, count in causes.most_common(3))
+            if causes.total() == batch.runs:
+                raise SimulationError(f"every run of {self.name} failed: {listing}")
+            message = f"{causes.total():,} of {batch.runs:,} runs of {self.name} failed: {listing}"
+            warnings.warn(message, FailedRunsWarning, stacklevel=3)
+        status = np.array(outcome.status, dtype=object)
+        coordinates: dict[str, Any] = {"status": ("run", status), "ok": ("run", status == OK)}
+        if batch.times is not None and any(values.ndim > 1 for values in outcome.values.values()):
+            coordinates["time"] = ("time", batch.times, {"units": self.time_unit} if self.time_unit else {})
+        if batch.derivatives:
+            coordinates["parameter"] = list(batch.derivatives)
+        data: dict[str, Any] = {}
+        for name, values in outcome.values.items():
+            own, label = self.available[name], f"{self.name}.{name}" if name in DIMENSIONS else name
+            notes = {key: text for key, text in (("units", own.unit), ("long_name", own.doc)) if text}
+            data[label] = (("run", "time")[: values.ndim], values, notes)
+            if batch.derivatives:
+                data[f"{label}.derivative"] = (
+                    ("run", "parameter", "time")[: values.ndim + 1],
+                    outcome.derivatives[name],
+                )
+        return xr.Dataset(data, coordinates, {"model": self.name, "engine": outcome.engine, "failed": causes.total()})
+
+
+def _known(what: str, name: str, known: Collection[str]) -> str:
+    if name not in known:
+        raise unknown(what, str(name), known)
+    return name
+
+
+def _all_known(what: str, names: Iterable[str], known: Collection[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(_known(what, name, known) for name in ([names] if isinstance(names, str) else names)))
+
+
+def _numbers(what: str, values: ArrayLike) -> Floats:
+    try:
+        array = np.atleast_1d(np.array(values, dtype=float).squeeze())
+    except (TypeError, ValueError):
+        array = np.full(1, np.nan)
+    if array.ndim > 1 or not len(array) or not np.isfinite(array).all():
+        raise InputError(f"{what} must be a finite number or a flat list of them, but are {values!r:.60}.")
+    return array

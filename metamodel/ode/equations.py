@@ -1,0 +1,33 @@
+"""A system of ODEs as formulas: what every kind of ODE model hands to the solver."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from metamodel.formulas import Formula
+
+
+@dataclass(frozen=True)
+class Jump:
+    """At `time`, a formula of the parameters, states take new values. All are computed before any is assigned."""
+
+    time: Formula
+    values: dict[str, Formula]
+
+
+@dataclass(frozen=True, eq=False)
+class Equations:
+    """Formulas use the names of parameters, inputs, states and definitions, and ``time`` unless it is one of those.
+
+    Definitions may come in any order. In `initial`, a state stands for its initial value. A comparison of time with a
+    formula of the parameters is a switch, at which the solver stops and starts again. `jumps` at one time happen in
+    their order, those before `start` never, and an output at the time of one is read after it.
+    """
+
+    parameters: tuple[str, ...]
+    rates: dict[str, Formula]
+    initial: dict[str, Formula]
+    definitions: dict[str, Formula] = field(default_factory=dict)
+    inputs: tuple[str, ...] = ()
+    jumps: tuple[Jump, ...] = ()
+    start: float = 0.0
