@@ -1,5 +1,19 @@
 """Priors of input models' parameters."""
 
-from metamodel.priors.base import Prior, as_prior
+from metamodel.priors.base import Prior
+from metamodel.priors.families import HalfCauchy, HalfNormal, Laplace, LogNormal, LogUniform, Normal, Uniform
+from metamodel.priors.kinds import as_prior
+from metamodel.priors.scipy_prior import ScipyPrior
 
-__all__ = ["Prior", "as_prior"]
+__all__ = [
+    "HalfCauchy",
+    "HalfNormal",
+    "Laplace",
+    "LogNormal",
+    "LogUniform",
+    "Normal",
+    "Prior",
+    "ScipyPrior",
+    "Uniform",
+    "as_prior",
+]
