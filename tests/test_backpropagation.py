@@ -73,3 +73,12 @@ def test_a_model_whose_input_has_no_prior_runs_on_the_one_it_was_given(tmp_path)
     updated.write(tmp_path / "m.yaml")
     assert Metamodel.read(tmp_path / "m.yaml").infer().mean("m.y") == pytest.approx([5, 6, 7])
     assert (tmp_path / "m.draws.csv").read_text().splitlines()[0] == "k"
+
+
+def test_a_switch_comes_back_without_any_parameter(tmp_path):
+    switch = Switch(states={"low": {"c": 0}, "high": {"c": 9}})
+    model = Network("m", switches={"s": switch}, variables={"y": Variable(mean="c", sd=1)})
+    posterior = Metamodel([model]).observe("m.y", 9, sd=1).infer()
+    assert posterior.parameters().empty
+    assert posterior.backpropagate()["m"].values == {"s": "high"}
+    posterior.save(tmp_path)

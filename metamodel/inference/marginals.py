@@ -92,7 +92,7 @@ class Marginals:
             cuts = _crossings(self.mean, self.sd, other.mean, other.sd)
         else:
             steps = np.linspace(-5, 5, 121).reshape(-1, *[1] * self.means.ndim)
-            grids = [(one.means + one.sds * steps).reshape(-1, *one.means.shape[1:]) for one in (self, other)]
+            grids = [np.concatenate(one.means + one.sds * steps) for one in (self, other)]
             points = [np.nextafter(one.means, -np.inf) for one in (self, other)]
             cuts = np.concatenate([*grids, *points])
         cuts = np.sort(cuts, axis=0)
