@@ -97,7 +97,7 @@ def test_files_and_pickles_keep_every_prior(tmp_path):
     written = YAML(typ="safe").load(tmp_path / "decay.yaml")["models"]["decay"]
     for copy in (Ode("decay", **written), pickle.loads(pickle.dumps(model))):
         assert {name: parameter.prior for name, parameter in copy.parameters.items()} == priors
-    assert [as_prior(own.model_dump()["prior"]) for own in model.parameters.values()] == list(priors.values())
+    assert [as_prior(prior.model_dump()) for prior in priors.values()] == list(priors.values())
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from pydantic import ConfigDict, model_serializer, model_validator
+from pydantic import ConfigDict, model_validator
 
 from metamodel.errors import InputError
 from metamodel.spec import Real, Spec
@@ -73,13 +73,8 @@ class Prior(Spec):
             raise InputError(f"the bounds of this {self.kind} prior leave it no probability. Widen them.")
         return self
 
-    @model_serializer
-    def _declared(self) -> dict[str, Any]:
-        """The family's own fields too, where pydantic expects only a `Prior`."""
-        return {key: value for key in type(self).model_fields if (value := getattr(self, key)) is not None}
-
     def __repr__(self) -> str:
-        fields = sorted(self.model_dump().items(), key=lambda field: field[0] in Prior.model_fields)
+        fields = sorted(self.model_dump(exclude_none=True).items(), key=lambda field: field[0] in Prior.model_fields)
         return f"{type(self).__name__}({', '.join(f'{key}={value!r}' for key, value in fields if key != 'kind')})"
 
     __str__ = __repr__
@@ -116,7 +111,7 @@ class Prior(Spec):
         """The logarithm of the normalised density, which is minus infinity outside the support."""
         x, (low, high) = np.asarray(x, dtype=float), self.support
         with np.errstate(all="ignore"):
-            return np.where((x < low) | (x > high), -np.inf, self._log_density(x) - self._cut[1])[()]
+            return np.where((x < low) | (x > high) | np.isinf(x), -np.inf, self._log_density(x) - self._cut[1])[()]
 
     def cdf(self, x: ArrayLike) -> Floats:
         """The probability of a value up to `x`."""
