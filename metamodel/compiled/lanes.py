@@ -1,4 +1,4 @@
-"""Eight doubles as one value in compiled code, with `+`, `-` and `*`.
+"""Eight doubles as one value in compiled code, with `+`, `-`, `*` and `/`.
 
 An automatically vectorised loop first checks for overlap and ends in a scalar remainder, which is most of the time in a
 short one. These are LLVM's own vectors, which it maps to whatever the processor has: AVX-512, AVX2 or NEON.
@@ -89,6 +89,39 @@ def zero_below(_: Any, value: Any, limit: Any) -> Any:
 
 
 @intrinsic  # type: ignore[untyped-decorator]
+def larger(_: Any, value: Any, size: Any) -> Any:
+    """In each lane, the larger of the value's magnitude and the size. A NaN in the value is lost."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        one, other = _magnitude(builder, values[0]), _vector(context, builder, values[1], size)
+        return builder.select(builder.fcmp_ordered(">", one, other), one, other)
+
+    return _lanes(value, size), emit
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def where(_: Any, condition: Any, one: Any, other: Any) -> Any:
+    """`one` in the lanes where the condition is not 0, and `other` in the rest."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("!=", values[0], _VECTOR(None)), values[1], values[2])
+
+    return _lanes(condition, one, other), emit
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def call(_: Any, address: Any, memory: Any, first: Any, second: Any) -> Any:
+    """Call a generated function on an array, and on the parts of it that begin at two indices."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
+        pointers = [_pointer(context, builder, memory, values[1], at) for at in (values[2].type(0), *values[2:])]
+        signature = ir.FunctionType(ir.VoidType(), [pointer.type for pointer in pointers])
+        builder.call(builder.inttoptr(values[0], signature.as_pointer()), pointers)
+
+    return types.none(types.int64, memory, types.intp, types.intp), emit
+
+
+@intrinsic  # type: ignore[untyped-decorator]
 def transpose(_: Any, source: Any, start: Any, stride: Any, target: Any, to: Any, target_stride: Any) -> Any:
     """Copy a square of 8 by 8 from one flat matrix to another, turning its rows into columns."""
 
@@ -126,3 +159,4 @@ def _define(operation: Any, instruction: str) -> None:
 _define(operator.add, "fadd")
 _define(operator.sub, "fsub")
 _define(operator.mul, "fmul")
+_define(operator.truediv, "fdiv")

@@ -47,6 +47,11 @@ class OdeModel(Simulator):
         return True
 
     @property
+    def has_fallback(self) -> bool:
+        """Whether another solver takes over on a `TooDenseError`."""
+        return False
+
+    @property
     def start(self) -> float:
         return self.equations.start
 

@@ -9,7 +9,7 @@ import numpy as np
 from numba import uint64
 from numpy.typing import NDArray
 
-from metamodel.compiled import compiled, inner
+from metamodel.compiled import inner
 from metamodel.compiled.lanes import LANES, load, splat, store, zero_below
 
 Floats = NDArray[np.float64]
@@ -35,13 +35,6 @@ class Columns(NamedTuple):
 def padded(count: int) -> int:
     """The count, rounded up to whole vectors."""
     return (count + LANES - 1) & -LANES
-
-
-@compiled
-def aligned(count: int) -> Floats:
-    """Zeros that start at a cache line, so that no vector straddles two."""
-    room = np.zeros(count + 2 * LANES)
-    return room[(LANES - np.int64(room.ctypes.data) // 8 % LANES) :]
 
 
 @inner

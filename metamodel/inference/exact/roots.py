@@ -19,9 +19,9 @@ import numpy as np
 from numba import uint64
 from numpy.typing import NDArray
 
-from metamodel.compiled import compiled, inner
+from metamodel.compiled import aligned, compiled, inner
 from metamodel.compiled.lanes import LANES, load, splat, store, transpose
-from metamodel.inference.exact.columns import CANCELLED, Columns, Floats, add, aligned, extract, padded
+from metamodel.inference.exact.columns import CANCELLED, Columns, Floats, add, extract, padded
 from metamodel.inference.exact.plan import Indices, Plan, block_of
 
 KNOWN = 1e-13

@@ -1,0 +1,60 @@
+"""A batch of ODE runs, shared out between threads or the workers of an executor."""
+
+from __future__ import annotations
+
+import os
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import ExitStack
+
+import numpy as np
+
+from metamodel.input_models.batch import Batch, Outcome
+from metamodel.ode.solver import Solver
+from metamodel.progress import progress
+
+SMALLEST_CHUNK, LARGEST_CHUNK = 64, 1024
+"""Lanes idle at the end of a chunk, so it should be long; a progress bar and Ctrl-C want it short."""
+
+
+def cores() -> int:
+    """How many this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def run_batch(solver: Solver, batch: Batch, equilibrate: bool) -> Outcome:
+    """With no times in the batch, the outputs are those of the steady state."""
+    parameters = np.empty((batch.runs, len(solver.equations.parameters)))
+    for column, name in zip(parameters.T, solver.equations.parameters, strict=True):
+        column[:] = batch.parameters[name]
+    count = max(
+        min(batch.runs // SMALLEST_CHUNK, cores()),
+        -(-batch.runs // (LARGEST_CHUNK * cores())) * cores() * (batch.runs > LARGEST_CHUNK),
+        1,
+    )
+    chunks = [slice(batch.runs * index // count, batch.runs * (index + 1) // count) for index in range(count)]
+    tasks = [
+        (parameters[runs], batch.times, {name: one.of(runs) for name, one in batch.inputs.items()}) for runs in chunks
+    ]
+    if batch.executor is None and count == 1:
+        parts = [solver(*tasks[0], equilibrate=equilibrate)]
+    else:
+        with ExitStack() as stack:
+            executor: Executor = batch.executor or stack.enter_context(ThreadPoolExecutor(cores()))
+            futures = [executor.submit(solver, *task, equilibrate=equilibrate) for task in tasks]
+            for future in futures:
+                stack.callback(future.cancel)
+            parts = [future.result() for future in progress(futures, "Solving")]
+
+    values, derivatives = (
+        np.concatenate([part[index] for part in parts]) if count > 1 else parts[0][index] for index in (0, 1)
+    )
+    if batch.times is None:
+        values, derivatives = values[..., 0], derivatives[..., 0]
+    stiff = sum(part.stiff for part in parts)
+    methods = "Rodas5P" if stiff == batch.runs else f"Tsit5, and Rodas5P for {stiff:,} stiff runs" if stiff else "Tsit5"
+    return Outcome(
+        values={name: values[:, index] for index, name in enumerate(solver.outputs)},
+        status=[status for part in parts for status in part.status],
+        engine=f"compiled ({methods})",
+        derivatives={name: derivatives[:, :, index] for index, name in enumerate(solver.outputs)},
+    )

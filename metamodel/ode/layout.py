@@ -1,0 +1,33 @@
+"""What the generated code, the integrator and the solver agree on: where things lie, and what the codes mean."""
+
+from __future__ import annotations
+
+# The first vectors of `fixed`. A segment's settings run from KIND on, and end with each input's value and slope.
+# The parameters follow them.
+NOW, STEP, KIND, START, PHASE, CLOCK, END, INPUTS = range(8)
+"""The time of an output, the step size; and the segment's jump, start, middle, speed of time and end."""
+
+NO_JUMP, INITIAL = -1, 0
+"""Kinds of jump. The model's own are numbered from 1."""
+
+ROUTINES = ("prepare", "restart", "rates", "observe", "linearise", "solve", "couple")
+PREPARE, RESTART, RATES, OBSERVE, LINEARISE, SOLVE, COUPLE = range(7)
+"""A module's header begins with the address of each routine, or 0."""
+STATES, WIDTH, BLOCKS, OUTPUTS, FACTORS, FIXED = range(7, 13)
+"""It goes on with the number of states; that with time, if it is one; 1 + the derivatives; the number of values that
+`observe` gives; where in `fixed` the LU factors lie; and the length of `fixed`."""
+
+RTOL, ATOL, MAX_STEPS, MAX_STEP, HAND_OVER = range(5)
+"""The options of a pass. An atol of 0 is taken from the states, and the explicit method may hand over to the stiff."""
+
+STATUS, SEGMENT, REPORTED, STEPS, TIME, PROPOSED, FLOOR, MARKS = range(8)
+"""A run's record: these marks, then the largest size so far of each state, then all the states."""
+
+WAITING, DONE, HANDED_OVER, TOO_MANY_STEPS, STEP_VANISHED, NOT_A_NUMBER, BAD_OUTPUT, UNSTEADY = range(8)
+CAUSES = {
+    TOO_MANY_STEPS: "the solver used up its max_steps",
+    STEP_VANISHED: "the solution blows up, or changes too fast to follow",
+    NOT_A_NUMBER: "a state or a rate is not a finite number",
+    BAD_OUTPUT: "an output is not a finite number",
+    UNSTEADY: "it reaches no steady state",
+}

@@ -1,0 +1,55 @@
+"""Cutting a run into segments within which nothing jumps, switches or bends, so that no pulse can be stepped over."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from metamodel.input_models.signal import Floats, Signal
+from metamodel.ode import layout
+from metamodel.ode.generate import jump_kinds
+from metamodel.ode.switches import Switches
+
+
+def segments(switches: Switches, parameters: Mapping[str, Any], inputs: Mapping[str, Signal], end: float) -> Floats:
+    """The settings of each segment, in one row for all runs or a row for each. Every jump has its own segment."""
+    equations = switches.equations
+    signals = [inputs[name] for name in equations.inputs]
+    with np.errstate(all="ignore"):
+        moments = switches.moments(dict(parameters))
+    knots = np.unique(np.concatenate([[], *(signal.times for signal in signals if len(signal.times) > 1)]))
+    knots = knots[(knots > equations.start) & (knots <= end)]
+    moving = np.column_stack(np.broadcast_arrays(np.full(1, equations.start), *moments))
+    moving = moving[:1] if (moving == moving[0]).all() else moving
+    starts = np.hstack([moving, np.broadcast_to(knots, (len(moving), len(knots)))])
+    kinds = [layout.INITIAL, *[layout.NO_JUMP] * len(switches.times), *jump_kinds(equations.jumps)]
+    within = (starts >= equations.start) & (starts <= end)
+    table = np.where(within, kinds + [layout.NO_JUMP] * len(knots), layout.NO_JUMP)
+    starts, table = np.where(within, starts, end)[:, within.any(axis=0)], table[:, within.any(axis=0)]
+    order = starts.argsort(axis=1, kind="stable")
+    starts, table = np.take_along_axis(starts, order, 1), np.take_along_axis(table, order, 1)
+    ends = np.column_stack([starts[:, 1:], np.full(len(starts), end)])
+
+    columns = [table, starts, (starts + ends) / 2, np.ones(1), ends]
+    for signal in signals:
+        first, last = _values(signal, starts), _values(signal, ends)
+        columns += [first, (last - first) / np.where(ends > starts, ends - starts, 1.0) * (not signal.step)]
+    return np.stack(np.broadcast_arrays(*columns), axis=-1, dtype=float)
+
+
+def _values(signal: Signal, times: Floats) -> Floats:
+    if len(times) == 1:
+        return signal.at(times[0])
+    return np.concatenate([signal.of(slice(run, run + 1)).at(own) for run, own in enumerate(times)])
+
+
+def standstill(first: Floats, duration: float) -> Floats:
+    """One segment of the given length, in which time and the inputs stay as the `first` starts, before any switch."""
+    settings = first[:, :1].copy()
+    start = settings[0, 0, layout.START - layout.KIND]
+    for setting, value in ((layout.PHASE, start), (layout.CLOCK, 0.0), (layout.END, start + duration)):
+        settings[..., setting - layout.KIND] = value
+    settings[..., layout.INPUTS - layout.KIND + 1 :: 2] = 0.0
+    return settings

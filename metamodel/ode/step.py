@@ -1,0 +1,187 @@
+"""One step of either method, for eight systems at once. All lies in one array, at the offsets of a `Frame`."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import uint64
+from numpy.typing import NDArray
+
+from metamodel.compiled import inner
+from metamodel.compiled.lanes import LANES, call, larger, load, splat, store, where, zero_below
+from metamodel.ode import layout, sparse
+from metamodel.ode.tableaus import DENSE, ERROR, STAGES, A, B, C
+
+Floats, Indices = NDArray[np.float64], NDArray[np.int64]
+
+H = layout.STEP * LANES
+SHARE_OF_PEAK = 1e-6
+"""Without an atol, a state keeps its relative accuracy until it falls to this share of its largest size so far."""
+
+
+class Frame(NamedTuple):
+    """Sizes and offsets, in doubles."""
+
+    stiff: bool
+    stages: int
+    states: int
+    width: int
+    length: int
+    """Of the vector of all blocks, padded to four vectors. The stages lie this far apart."""
+    y: int
+    new: int
+    stage: int
+    peaks: int
+    tolerances: int
+    per_parameter: int
+    """For each block of derivatives, the reciprocal of the parameter's size."""
+    weights: int
+    outputs: int
+    floor: int
+    error: int
+    stiffness: int
+    """Two vectors: the ratio of their entries estimates (hλ)² for the dominant eigenvalue."""
+    accepted: int
+    fraction: int
+    end: int
+
+
+@inner
+def frame_of(header: Indices) -> Frame:
+    """Lay out what a module needs."""
+    width, stiff = header[layout.WIDTH] * LANES, header[layout.LINEARISE] != 0
+    length = (width * header[layout.BLOCKS] + 4 * LANES - 1) & (-4 * LANES)
+    y = header[layout.FIXED] * LANES
+    peaks = y + (2 + STAGES) * length
+    weights = peaks + 2 * width + header[layout.BLOCKS] * LANES
+    floor = weights + (STAGES + header[layout.OUTPUTS]) * LANES
+    # fmt: off
+    return Frame(
+        stiff, 8 if stiff else 7, header[layout.STATES] * LANES, width, length,
+        y, y + length, y + 2 * length, peaks, peaks + width, peaks + 2 * width, weights, weights + STAGES * LANES,
+        floor, floor + LANES, floor + 2 * LANES, floor + 4 * LANES, floor + 5 * LANES, floor + 6 * LANES,
+    )
+    # fmt: on
+
+
+@inner
+def explicit_stages(memory: Floats, frame: Frame, header: Indices, tableau: Floats) -> None:
+    """The first stage is the last of the step before."""
+    h = load(memory, H)
+    for stage in range(1, 7):
+        for i in range(0, frame.length, 4 * LANES):
+            one = two = three = four = splat(0.0)
+            for j in range(stage):
+                a, at = tableau[uint64(A + stage), uint64(j)], frame.stage + j * frame.length + i
+                one, two = one + a * load(memory, at), two + a * load(memory, at + LANES)
+                three, four = three + a * load(memory, at + 2 * LANES), four + a * load(memory, at + 3 * LANES)
+            for offset, total in ((i, one), (i + LANES, two), (i + 2 * LANES, three), (i + 3 * LANES, four)):
+                store(memory, frame.new + offset, load(memory, frame.y + offset) + h * total)
+        call(header[layout.RATES], memory, frame.new, frame.stage + stage * frame.length)
+
+
+@inner
+def stiff_stages(
+    memory: Floats, frame: Frame, header: Indices, tableau: Floats, rows: Indices, columns: Indices
+) -> None:
+    """One factorisation serves every stage, and every block of derivatives."""
+    h, factors = load(memory, H), header[layout.FACTORS] * LANES
+    call(header[layout.LINEARISE], memory, frame.y, frame.new)
+    if len(rows):
+        sparse.factorise(memory, factors, frame.new, rows, columns)
+    for stage in range(8):
+        k = frame.stage + stage * frame.length
+        for i in range(0, frame.length, 2 * LANES):
+            one = two = first = second = splat(0.0)
+            for j in range(stage):
+                a, c = tableau[uint64(A + stage), uint64(j)], tableau[uint64(C + stage), uint64(j)]
+                at = frame.stage + j * frame.length + i
+                one, first = one + a * load(memory, at), first + c * load(memory, at)
+                two, second = two + a * load(memory, at + LANES), second + c * load(memory, at + LANES)
+            for offset, total, side in ((i, one, first), (i + LANES, two, second)):
+                store(memory, frame.new + offset, load(memory, frame.y + offset) + h * total)
+                store(memory, k + offset, side)
+        call(header[layout.RATES], memory, frame.new, k)
+        for block in range(header[layout.BLOCKS]):
+            if block == 1:
+                call(header[layout.COUPLE], memory, frame.y, k)
+            if len(rows):
+                sparse.solve(memory, factors, k + block * frame.width, rows, columns)
+            else:
+                call(header[layout.SOLVE], memory, frame.y, k + block * frame.width)
+
+
+@inner
+def measure(memory: Floats, frame: Frame, blocks: int, tableau: Floats, rtol: float, atol: float) -> None:
+    """Complete the new vector, and find its largest error as a share of the tolerance. That is NaN if any entry is."""
+    h, last, worst, check = load(memory, H), frame.stage + (frame.stages - 1) * frame.length, splat(0.0), splat(0.0)
+    floor, share = (splat(atol), 0.0) if atol else (rtol * load(memory, frame.floor), SHARE_OF_PEAK)
+    for block in range(blocks):
+        scale = load(memory, frame.per_parameter + block * LANES)
+        for i in range(0, frame.width, LANES):
+            at = block * frame.width + i
+            new = load(memory, frame.new + at)
+            if frame.stiff:
+                error = h * load(memory, last + at)
+                new = new + error
+                store(memory, frame.new + at, new)
+            else:
+                error = splat(0.0)
+                for j in range(7):
+                    error = error + tableau[ERROR, j] * load(memory, frame.stage + j * frame.length + at)
+                error = h * error
+            if block == 0:
+                peak = larger(new, load(memory, frame.peaks + i))
+                tolerance = floor + rtol * larger(new, larger(load(memory, frame.y + at), share * peak))
+                store(memory, frame.tolerances + i, floor + rtol * peak)
+            else:  # the effect of a relative change in the parameter, against the state's largest size
+                tolerance = scale * load(memory, frame.tolerances + i) + rtol * larger(new, 0.0)
+            worst, check = larger(error / tolerance, worst), check + (new + error) * 0.0
+    store(memory, frame.error, worst + check)
+
+
+@inner
+def measure_stiffness(memory: Floats, frame: Frame, tableau: Floats) -> None:
+    """The last two explicit stages are at the same time, so the change of the rates shows an eigenvalue."""
+    rates = states = splat(0.0)
+    for i in range(0, frame.states, LANES):
+        at, gap, weight = frame.stage + i, splat(0.0), 1.0 / load(memory, frame.tolerances + i)
+        for j in range(6):
+            gap = gap + (tableau[B, j] - tableau[A + 5, j]) * load(memory, at + j * frame.length)
+        change = (load(memory, at + 6 * frame.length) - load(memory, at + 5 * frame.length)) * weight
+        rates, states = rates + change * change, states + (gap * weight) * (gap * weight)
+    store(memory, frame.stiffness, rates)
+    store(memory, frame.stiffness + LANES, states)
+
+
+@inner
+def observe(memory: Floats, frame: Frame, header: Indices, tableau: Floats, observed: Indices, scratch: int) -> None:
+    """The outputs at a `fraction` of the step, from the method's dense output."""
+    theta = load(memory, frame.fraction)
+    for j in range(STAGES):
+        weight = splat(0.0)
+        for power in range(3, -1, -1):
+            weight = (weight + tableau[DENSE + power, j]) * theta
+        store(memory, frame.weights + j * LANES, weight * load(memory, H))
+    for index in observed:
+        change = splat(0.0)
+        for j in range(STAGES):
+            stage = load(memory, frame.stage + j * frame.length + index * LANES)
+            change = change + load(memory, frame.weights + j * LANES) * stage
+        start = load(memory, frame.y + index * LANES)
+        store(memory, scratch + index * LANES, where(theta * load(memory, H), start + change, start))
+    call(header[layout.OBSERVE], memory, scratch, frame.outputs)
+
+
+@inner
+def commit(memory: Floats, frame: Frame) -> None:
+    """Move on in the lanes whose step was accepted."""
+    accepted, last = load(memory, frame.accepted), frame.stage + 6 * frame.length
+    for i in range(0, frame.length, LANES):
+        new = zero_below(load(memory, frame.new + i), 1e-250)  # subnormal numbers are slow
+        store(memory, frame.y + i, where(accepted, new, load(memory, frame.y + i)))
+        if not frame.stiff:
+            store(memory, frame.stage + i, where(accepted, load(memory, last + i), load(memory, frame.stage + i)))
+    for i in range(0, frame.width, LANES):
+        store(memory, frame.peaks + i, larger(load(memory, frame.y + i), load(memory, frame.peaks + i)))
