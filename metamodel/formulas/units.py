@@ -20,10 +20,15 @@ _ARBITRARY = re.compile(r"\b(?:a\.u\.?|au\b|arb\. ?units?)", re.IGNORECASE)
 def _registry() -> pint.UnitRegistry[Any]:
     import pint
 
-    registry: pint.UnitRegistry[Any] = pint.UnitRegistry()
+    registry: pint.UnitRegistry[Any] = pint.UnitRegistry(on_redefinition="ignore")
     registry.define("arbitrary_unit = [arbitrary] = arb = RFU")
-    registry.define("international_unit = [biological_activity] = IU")
+    # pint's own U is the enzyme unit, 1 umol/min, and its rpm counts radians.
+    registry.define("international_unit = [biological_activity] = IU = U")
+    registry.define("per_minute = 1 / minute = rpm")
     registry.define("cell = count")
+    registry.define("fold = count")
+    registry.define("optical_density = [optical_density] = OD")
+    registry.define("equivalent = [equivalents] = Eq = eq")  # moles times a valence, which no unit tells
     return registry
 
 
@@ -81,12 +86,27 @@ def conversion(source: str | None, target: str | None, molar_mass: float | None 
     return scale
 
 
-def remedy(source: pint.Unit, target: pint.Unit) -> str:
-    """How to make two units that do not convert meet."""
+def raised(unit: pint.Unit, power: float) -> pint.Unit:
+    """The unit to a power."""
+    return _registry().Unit(unit**power)
+
+
+def amounts(unit: pint.Unit, sign: int = 0) -> set[str]:
+    """Which of "mass" and "moles" a unit is written with: above the line (`sign` 1), below it (-1) or anywhere."""
+    found = set()
+    for name, power in _registry().Quantity(1.0, unit).unit_items():
+        dimensions = dict(_registry().get_dimensionality(name))
+        if float(power.real) * sign >= 0 and ("[substance]" in dimensions or dimensions == {"[mass]": 1}):
+            found.add("moles" if "[substance]" in dimensions else "mass")
+    return found
+
+
+def remedy(source: pint.Unit, target: pint.Unit, variable: str | None = None) -> str:
+    """How to make two units that do not convert meet. `variable` is the one whose molar mass would do it."""
     if source.dimensionality == target.dimensionality:
         return "Their zeros differ: use one of them for both."
     if factor(source, target, 1.0) is not None:
-        return "Give the variable a molar_mass, to convert between mass and moles."
+        return f"Give {variable or 'the variable'} a molar_mass, to convert between mass and moles."
     if source.dimensionless or target.dimensionless:
         return "Give both a unit; in a formula, a number takes one as in 5[mM]."
     return f"Correct a unit, or multiply by a quantity such as 1[{unit_label(target / source)}]."
