@@ -373,3 +373,62 @@ def test_traces_of_numbered_cells(shared):
     expected = np.loadtxt(path, delimiter=";", skiprows=1)
     assert read_table(path).names == ("t", *map(str, range(1, 37)))
     assert Dataset.read(path, column="36") == Dataset(expected[:, 36], expected[:, 0])
+
+
+def in_units(heading, unit, mass=None, name="x"):
+    return Dataset.from_frame(pd.DataFrame({"time": [0], heading: [1.0], "sd": [2.0]})).in_units(
+        unit, "min", molar_mass=mass, name=name
+    )
+
+
+@pytest.mark.parametrize(
+    ("headings", "unit", "scale"),
+    [
+        (["x/uM", "x_uM", "x uM", "x, uM", "x in uM", "x(uM)_mean", "x_µM_mean", "uM", "plasma_G_uM"], "mM", 1e-3),
+        (["x_umol_l", "x µmol L⁻¹", "x_umol_per_L", "x.umol.L", "x_micromolar", "x [uM] fasting"], "mM", 1e-3),
+        (["Glucose mg/dL", "glucose_mg_dl", "glucose_mgdl"], "mM", 10 / 180),
+        (["x/M", "x in M"], "mM", 1e3),
+        (["x_per_min", "x 1/min", "x min-1", "beats/min"], "1/h", 60),
+        (["x_uM_min"], "mM/min", 1e-3),
+        (["x_uM_min"], "mM*min", 1e-3),
+        (["insulin_uU_mL"], "IU/L", 1e-3),
+        (["G_mean", "value_1", "plasma_G", "G_pl", "x_cell", "x_min", "G_30_min", "x_A1", "M", "x(t)_mean"], "mM", 1),
+        (["x_mM", "x_mm", "X_MM", "x_mmol_l", "x_10uM", "x in plasma", "x_d", "[Ca]_i", "Mg"], "mM", 1),
+        (["secretion at 20 mM", "x_100_mg_dl"], "pmol/min", 1),
+        (["x_uM"], None, 1),
+    ],
+)
+def test_a_unit_in_a_heading_converts_without_brackets(headings, unit, scale):
+    for heading in headings:
+        data = in_units(heading, unit, 180)
+        assert (heading, data.values[0], data.sd[0]) == (heading, pytest.approx(scale), pytest.approx(2 * scale))
+
+
+@pytest.mark.parametrize(
+    ("heading", "unit", "message"),
+    [
+        ("glucose_mg_dl", "mM", "seem to be in mg/dl.*molar_mass"),
+        ("glucose_mg_dl_fasting", "mM", "molar_mass"),
+        ("insulin_uU_mL", "pM", "does not convert to pM"),
+        ("x_mg_dl", "L", "does not convert to L"),
+        ("x_um", "mM", r"may be a unit.*'value \(uM\)'"),
+        ("x_M", "mM", "may be a unit"),
+        ("x_min", "s", "may be a unit"),
+        ("Ca_10_uM", "mM", "may be a unit"),
+        ("uM_glucose", "mM", "may be a unit"),
+        ("x (MM)", "mM", "mM in capitals"),
+    ],
+)
+def test_a_heading_that_may_hold_another_unit_is_refused(heading, unit, message):
+    with pytest.raises(InputError, match=message):
+        in_units(heading, unit)
+
+
+def test_a_variables_own_name_is_no_unit():
+    assert in_units("plasma_M", "mM", name="M").values == in_units("K_m", "um", name="K_m").values == 1
+
+
+def test_a_heading_with_a_unit_counts_in_a_series_and_in_comparisons():
+    micro, milli = (Dataset.from_frame(pd.Series([1.0], index=[5], name=name)) for name in ("x_uM", "x_mM"))
+    assert micro != milli
+    assert micro.in_units("mM", None).values == pytest.approx(1e-3)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import reprlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,9 +12,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from metamodel.data.header import split_unit
+from metamodel.data.heading import mentions, unit_in
 from metamodel.data.roles import assign
 from metamodel.data.table import Floats, Table, place, read_table
 from metamodel.errors import InputError
+from metamodel.formulas.units import conversion
 
 
 @dataclass(frozen=True, init=False, eq=False)
@@ -23,7 +25,7 @@ class Dataset:
 
     `times` is None for a static variable, and repeated times are replicates. An `sd` of nan means that the measurement
     has none of its own. Units are strings, as they were written. `source` and `lines` serve messages, and do not count
-    in comparisons.
+    in comparisons. `heading` is the name of the values' column if a unit may be part of it, which `in_units` decides.
     """
 
     values: Floats
@@ -34,6 +36,7 @@ class Dataset:
     sd_unit: str | None = None
     source: str = ""
     lines: tuple[int, ...] | None = None
+    heading: str = ""
 
     def __init__(
         self,
@@ -45,6 +48,7 @@ class Dataset:
         sd_unit: str | None = None,
         source: str = "",
         lines: Sequence[int] | None = None,
+        heading: str = "",
     ) -> None:
         prefix = f"{source}: " if source else ""
         vars(self).update(
@@ -56,6 +60,7 @@ class Dataset:
             sd_unit=sd_unit,
             source=source,
             lines=None if lines is None else tuple(lines),
+            heading=heading if unit is None and any(mentions(heading)) else "",
         )
         if not len(self):
             raise InputError(f"{prefix}there are no measurements. Give at least one value.")
@@ -90,13 +95,36 @@ class Dataset:
         # Equal numbers must have equal bytes: adding zero turns -0.0 into 0.0, and nan has many spellings.
         arrays = (self.values, self.times, self.sd)
         numbers = (None if x is None else np.where(np.isnan(x), np.nan, x + 0.0).tobytes() for x in arrays)
-        return *numbers, self.unit, self.time_unit, self.sd_unit
+        return *numbers, self.unit, self.time_unit, self.sd_unit, self.heading
 
     def where(self, index: int) -> str:
         """Where a measurement came from, for messages: "glucose.csv, line 7", or "row 3"."""
         if self.lines is not None:
             return place(self.source, self.lines[index])
         return f"{self.source}, row {index + 1}" if self.source else f"row {index + 1}"
+
+    def in_units(
+        self, unit: str | None, time_unit: str | None, *, molar_mass: float | None = None, name: str | None = None
+    ) -> Self:
+        """The values and sds in `unit`, and the times in `time_unit`. What states no unit is taken to be in those.
+
+        `molar_mass` is in g/mol. `name` is the variable's own, which is no unit even if it is M or L.
+        """
+        try:
+            own = self.unit or (unit_in(self.heading, name, unit, molar_mass) if unit and self.heading else None)
+            for written, declared in ((own, unit), (self.sd_unit, unit), (self.time_unit, time_unit)):
+                if written and declared and written != declared and written.isupper() and written == declared.upper():
+                    raise InputError(
+                        f"the unit {written} may be {declared} in capitals, or another unit. Write {declared}."
+                    )
+            times = None if self.times is None else self.times * conversion(self.time_unit or time_unit, time_unit)
+            values = self.values * conversion(own or unit, unit, molar_mass)
+            sd = None if self.sd is None else self.sd * conversion(self.sd_unit or own or unit, unit, molar_mass)
+        except InputError as error:
+            raise InputError(f"{self.source}: {error.message}" if self.source else error.message) from None
+        return replace(
+            self, values=values, times=times, sd=sd, unit=unit, time_unit=time_unit, sd_unit=None, heading=""
+        )
 
     @classmethod
     def read(
@@ -132,12 +160,16 @@ class Dataset:
             None if sd_unit == table.names[roles.values[0]] else sd_unit,
             table.source,
             np.array(table.lines)[rows].tolist(),
+            table.names[roles.values[0]],
         )
 
     @classmethod
     def from_frame(cls, frame: Any, *, column: str | None = None, name: str | None = None) -> Self:
         """Take one variable from a pandas DataFrame as from a table, or from a Series indexed by time."""
-        return cls.from_table(_frame_table(frame), column=None if frame.ndim == 1 else column, name=name)
+        table = _frame_table(frame)
+        if frame.ndim == 1:
+            return replace(cls.from_table(table, name=name), heading=str(frame.name))
+        return cls.from_table(table, column=column, name=name)
 
     @classmethod
     def from_mapping(cls, mapping: Mapping[Any, Any]) -> Self:

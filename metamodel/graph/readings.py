@@ -15,7 +15,6 @@ from pydantic import PlainValidator, model_validator
 from metamodel.data import Dataset
 from metamodel.errors import InputError, at
 from metamodel.formulas import Number
-from metamodel.formulas.units import conversion
 from metamodel.graph.factor import Series
 from metamodel.spec import Expression, File, Spec
 
@@ -80,7 +79,8 @@ class Readings(Spec):
             table = Dataset(np.full(series.count, self.value.value), unit=self.value.unit)
         clock, unit, mass = series.clock, series.variable.unit, series.variable.grams_per_mole
         if clock is None and table.times is not None:
-            raise InputError(f"{series.name} is static, so its values have no times. Give a 'value', or a list.")
+            fix = "Give a 'value', or a list" + ("" if series.variable.static else "; or add a clock ('time')")
+            raise InputError(f"{series.name} is static, so its values have no times. {fix}.")
         if clock is not None and table.times is None and len(table.values) != clock.count:
             raise InputError(
                 f"there are {len(table.values)} values and no times, but {series.name} has {clock.count} slices. "
@@ -88,17 +88,8 @@ class Readings(Spec):
             )
         if clock is not None and table.times is None and table.source:
             raise InputError(f"{table.source} has no column 'time', which {series.name} needs. Add or rename one.")
-        for written, declared in ((table.unit, unit), (table.sd_unit, unit), (table.time_unit, clock and clock.unit)):
-            if written and declared and written != declared and written.isupper() and written == declared.upper():
-                raise InputError(
-                    f"the unit {written} may be {declared} in capitals, or another unit. Write {declared}."
-                )
-        times = clock.times if clock and table.times is None else table.times
-        if clock and table.time_unit and times is not None:
-            times = times * conversion(table.time_unit, clock.unit)
-        values = table.values * conversion(table.unit or unit, unit, mass)
-        sd = None if table.sd is None else table.sd * conversion(table.sd_unit or table.unit or unit, unit, mass)
-        return replace(table, values=values, times=times, sd=sd, unit=unit, sd_unit=None, time_unit=None)
+        table = table.in_units(unit, clock.unit if clock else None, molar_mass=mass, name=series.local_name)
+        return replace(table, times=clock.times) if clock and table.times is None else table
 
 
 def readings(data: Any) -> dict[str, Any]:

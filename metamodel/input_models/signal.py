@@ -13,7 +13,6 @@ from numpy.typing import ArrayLike, NDArray
 
 from metamodel.data import Dataset
 from metamodel.errors import InputError
-from metamodel.formulas.units import conversion
 from metamodel.input_models.parts import Input
 
 Floats = NDArray[np.float64]
@@ -31,7 +30,7 @@ class Signal:
         """The values at any times, in the same rows."""
         if self.step:
             return self.values[:, np.maximum(0, np.searchsorted(self.times, times, side="right") - 1)]
-        return np.array([np.interp(times, self.times, row) for row in self.values])
+        return np.array([np.interp(np.asarray(times, dtype=float), self.times, row) for row in self.values])
 
     def of(self, runs: slice | NDArray[np.intp]) -> Signal:
         """The rows of some runs."""
@@ -60,10 +59,9 @@ def as_signal(name: str, declared: Input, given: Any, span: tuple[float, float],
                 f"there are {len(times)} times, but the values have shape {values.shape}. Give one a time."
             )
     else:
-        data = _table(name, given)
+        data = _table(name, given).in_units(declared.unit, time_unit, name=name)
         assert data.times is not None
-        times = data.times * conversion(data.time_unit or time_unit, time_unit)
-        values = data.values[None] * conversion(data.unit or declared.unit, declared.unit)
+        times, values = data.times, data.values[None]
     order = times.argsort()
     signal = _finite(Signal(times[order], values[:, order], declared.interpolation == "step"))
     if len(repeated := signal.times[1:][np.diff(signal.times) == 0]):
