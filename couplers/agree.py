@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, Literal
 
+import numpy as np
 from pydantic import Field
 
 from metamodel.errors import InputError, Place, at
@@ -21,7 +22,8 @@ class Agree(Coupler):
     """Each of the `variables` is one unknown quantity, with a flat prior, plus independent noise of the given `sd`.
 
     Variables with slices need a `timescale`: how long a disagreement lasts. The agreement counts once in that time,
-    so a finer clock does not tighten it. Variables on different clocks agree on the coarsest.
+    so a finer clock does not tighten it. Variables on different clocks agree in the slices of the coarsest that all
+    of them cover.
     """
 
     kind: Literal["agree"] = "agree"
@@ -39,11 +41,11 @@ class Agree(Coupler):
                 if scope[name] in members:
                     raise InputError(f"{name} is listed twice. List each variable once.")
                 members.append(scope[name])
-        clock = _coarsest([member.clock for member in members if member.clock])
+        clock = _shared_clock(members)
         with at("sd"):
             sd = scope.amount(self.sd, members[0])
         if clock:
-            sd = math.sqrt(max(1.0, self._slices(clock))) * sd
+            sd = math.sqrt(max(1.0, self._slices(clock, scope.graph.clock or clock))) * sd
         label = self.name or f"agreement of {', '.join(self.variables)}"
         origins = [Origin("coupler", label, self.variables, place)] * 2
         if len(members) > 2:  # then a test can tell which one is at odds with the others
@@ -57,7 +59,7 @@ class Agree(Coupler):
             gap = scope.convert(Name(member.name), members[0]) - Name(quantity.name)
             yield scope.checked(replace(definition, origin=origin, target=None, mean=gap))
 
-    def _slices(self, clock: Clock) -> float:
+    def _slices(self, clock: Clock, main: Clock) -> float:
         if self.timescale is None:
             raise InputError(
                 "'timescale' is missing. Say how long a disagreement between these variables lasts, such as 30 min."
@@ -65,8 +67,24 @@ class Agree(Coupler):
         with at("timescale"):
             if not isinstance(self.timescale, Number) or self.timescale.value <= 0:
                 raise InputError(f"expected a positive time, such as 30 min, but got {self.timescale}.")
-            return self.timescale.value * conversion(self.timescale.unit or clock.unit, clock.unit) / clock.step
+            unit = self.timescale.unit or (clock.unit and main.unit) or clock.unit
+            return self.timescale.value * conversion(unit, clock.unit) / clock.step
 
 
-def _coarsest(clocks: list[Clock]) -> Clock | None:
-    return max(clocks, key=lambda clock: clock.step * conversion(clock.unit, clocks[0].unit), default=None)
+def _shared_clock(members: list[Series]) -> Clock | None:
+    """The slices of the coarsest clock that every member covers. Of equal steps, the later start is taken."""
+    clocks = list(dict.fromkeys(member.clock for member in members if member.clock))
+    if len(clocks) < 2:
+        return next(iter(clocks), None)
+
+    def coarseness(clock: Clock) -> tuple[float, float]:
+        scale = conversion(clock.unit, clocks[0].unit)
+        return float(f"{clock.step * scale:.12g}"), clock.start * scale
+
+    coarsest = max(clocks, key=coarseness)
+    outside = [clock.outside(clock.positions(coarsest.times, coarsest.unit)) for clock in clocks]
+    times = coarsest.times[~np.any(outside, axis=0)]
+    if not len(times):
+        runs = "; ".join(f"{member.name} runs {member.clock}" for member in members if member.clock)
+        raise InputError(f"no slice of the coarsest clock lies within all the others: {runs}. Make the clocks overlap.")
+    return coarsest.replace(start=float(times[0]), count=len(times))

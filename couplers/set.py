@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from metamodel.data import Dataset
 from metamodel.errors import InputError, Place, at
-from metamodel.formulas import FormulaLike, Number
+from metamodel.formulas import FormulaLike, Number, evaluate, names
 from metamodel.graph import Coupler, Factor, Origin, Readings, Scope, Series
 from metamodel.spec import Reference, Spread
 
@@ -20,14 +20,14 @@ class Set(Coupler, Readings):
     """The `target` takes the given values, give or take `sd`, and its own conditional is dropped.
 
     Values are linear between their times. They must cover the clock, unless ``beyond="hold"`` extends the first and
-    the last.
+    the last. A table's own `sd` column comes first, and with neither the values are exact.
     """
 
     positional: ClassVar[tuple[str, ...]] = ("target",)
 
     kind: Literal["set"] = "set"
     target: Reference
-    sd: Spread = Number(0.0)
+    sd: Spread | None = None
     beyond: Literal["error", "hold"] = "error"
 
     if TYPE_CHECKING:
@@ -42,7 +42,7 @@ class Set(Coupler, Readings):
         with at("target"):
             target = scope[self.target]
         with at("sd"):
-            sd = scope.amount(self.sd, target)
+            sd = scope.amount(self.sd or Number(0.0), target)
         origin = Origin("coupler", self.name or f"values set for {target.name}", (target.name,), place)
         [factor] = scope.define(origin, target, [(Number(0.0), sd)])
         with at(self.key):
@@ -53,7 +53,16 @@ class Set(Coupler, Readings):
         def spread_over_slices(column: NDArray[np.float64]) -> NDArray[np.float64]:
             return np.asarray(np.interp(factor.positions, positions[order], column[order]))
 
-        sds = None if data.sd is None else spread_over_slices(data.sd)
+        sds = data.sd
+        if sds is not None and (blank := np.isnan(sds)).any():
+            if self.sd is None:
+                raise InputError(
+                    f"'sd' is missing for {data.where(int(blank.argmax()))}. "
+                    "Give the error of the values, or 0 if they are exact."
+                )
+            if not names(sd):  # a formula has no value yet, and takes the place of the NaN on either side
+                sds = np.where(blank, evaluate(sd, {}), sds)
+        sds = None if sds is None else spread_over_slices(sds)
         yield replace(factor, values=spread_over_slices(data.values), sds=sds)
 
     def _positions(self, data: Dataset, target: Series) -> NDArray[np.float64]:

@@ -176,3 +176,87 @@ def test_bad_couplers_and_evidence_name_the_place_and_the_fix(parts, message):
     models = [model("a", unit="mM"), model("b", unit="uM"), model("c", unit="pmol", calibrated="calibrated" in message)]
     with pytest.raises(InputError, match=message):
         Metamodel(models, time=CLOCK, **parts).infer()
+
+
+def driven(mean, unit, mass=None):
+    """Each of the substances is at 1 mM."""
+    masses = {"G": ("mM", 1, 180), "Gm": ("mg/L", 180, 180), "L": ("mg/L", 90, 90), "unknown": ("mg/L", 50, None)}
+    variables = {name: Variable(mean=x, sd=0, unit=u, molar_mass=m) for name, (u, x, m) in masses.items()}
+    models = [Network("a", constants={"k": 2}, variables=variables), model("b", unit=unit, molar_mass=mass)]
+    return Metamodel(models, couplers=[Drive("b.x", mean)]).infer().mean("b.x")
+
+
+@pytest.mark.parametrize(
+    ("mean", "unit", "mass", "expected"),
+    [
+        ("20[pM/mM]*a.G", "ng/L", 5808, 20 * 5.808),
+        ("a.Gm*20[pM/mM]", "ng/L", 5808, 20 * 5.808),
+        ("20[pM/mM]*a.Gm", "pM", 5808, 20),
+        ("2[mM/mM]*a.G", "mg/L", 10, 20),
+        ("own + 20[pM/mM]*a.G", "ng/L", 5808, 20 * 5.808),
+        ("3[pM]*(a.Gm/2[mM])", "pM", None, 1.5),
+        ("-a.k*a.G/4*50[%] + 1[mg/L]", "mg/L", None, -44),
+        ("0[mM] + a.Gm + a.L", "mM", None, 2),
+        ("a.Gm + a.L", "mM", 180, 2),
+        ("a.k*(a.G + a.L) - a.Gm", "mg/L", None, 360),
+        ("a.L + a.unknown", "mM", 25, 3),
+    ],
+)
+def test_a_molar_mass_converts_only_its_own_substance(mean, unit, mass, expected):
+    assert driven(mean, unit, mass) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("mean", "unit", "mass", "message"),
+    [
+        ("20[pM/mM]*a.G", "ng/mL", None, r"Give b\.x a molar_mass"),
+        ("20[pM/mM]*a.unknown", "pM", 5808, r"a\.unknown is in mg/l.*molar_mass"),
+        ("a.Gm + a.unknown", "mM", None, "molar_mass"),
+        ("2[L]*(a.Gm + a.L)", "mmol", 180, "do not share a molar mass"),
+        ("a.L", "mM", 180, "different molar masses"),
+    ],
+)
+def test_a_molar_mass_that_is_not_known_is_asked_for(mean, unit, mass, message):
+    with pytest.raises(InputError, match=message):
+        driven(mean, unit, mass)
+
+
+def test_a_bare_timescale_is_in_the_unit_of_the_metamodels_clock():
+    models = [model("a"), model("b", time=Clock(step=0.5, count=3, unit="h"))]
+    bare, stated = (
+        Metamodel(models, time=Clock(count=61, unit="min"), couplers=[Agree("a.x", "b.x", sd=1, timescale=timescale)])
+        for timescale in (60, "1 h")
+    )
+    assert bare.infer().sd("b.x") == pytest.approx(stated.infer().sd("b.x"))
+
+
+@pytest.mark.parametrize("order", [("a.x", "b.x"), ("b.x", "a.x")])
+def test_an_agreement_holds_in_the_slices_that_all_members_cover(order):
+    def joint(**clock):
+        models = [model("a", 0, time=Clock(count=4, unit="min")), model("b", 2, time=Clock(**clock, unit="s"))]
+        return Metamodel(models, couplers=[Agree(*order, sd=0, timescale=1)])
+
+    assert joint(step=60, count=2).infer().mean("a.x") == pytest.approx([1, 1, 0, 0])
+    assert joint(start=120, step=60, count=4).infer().mean("b.x") == pytest.approx([1, 1, 2, 2])
+    assert joint(start=-120, step=120, count=5).infer().mean("a.x") == pytest.approx([1, 0, 1, 0])
+    with pytest.raises(InputError, match="Make the clocks overlap"):
+        joint(start=600, step=60, count=4)
+
+
+def test_a_blank_sd_in_a_set_table_is_the_couplers(tmp_path):
+    table = pd.DataFrame({"time": [0, 2, 4], "value": [1, 2, 3], "sd": [1, np.nan, 1]})
+
+    def joint(**sd):
+        return Metamodel([model("a", unit="mM")], time=Clock(count=5), couplers=[Set("a.x", values=table, **sd)])
+
+    assert joint(sd="3000 uM").infer().sd("a.x") == pytest.approx([1, 2, 3, 2, 1])
+    joint(sd=0).write(tmp_path / "m.yaml")
+    assert Metamodel.read(tmp_path / "m.yaml").infer().sd("a.x") == pytest.approx([1, 0.5, 0, 0.5, 1])
+    with pytest.raises(InputError, match="'sd' is missing for row 2"):
+        joint()
+
+
+def test_evidence_reads_the_unit_in_a_heading(tmp_path):
+    (tmp_path / "g.csv").write_text("t/s,glucose_mg_dl\n60,90\n")
+    joint = Metamodel([model("a", unit="mM", molar_mass=180)], time=CLOCK)
+    assert joint.observe("a.x", tmp_path / "g.csv", sd=0).infer().mean("a.x", 1) == pytest.approx(5)

@@ -177,3 +177,20 @@ def test_a_graph_past_the_limit_is_refused():
     model = network(**{f"x{index}": Variable(mean=0, sd=1) for index in range(30)})
     with pytest.raises(InputError, match="coarser or shorter clock"):
         Metamodel([model], time=Clock(count=10**6))
+
+
+def test_a_clock_counts_time_or_steps():
+    assert [Clock(count=2, unit=unit).unit for unit in ("day", "count", None)] == ["day", "count", None]
+    with pytest.raises(InputError, match="unit: mM is not a unit of time"):
+        Clock(count=2, unit="mM")
+
+
+def test_a_static_model_does_not_take_another_models_clock():
+    still = network("a", k=Variable(mean=0, sd=1, role="parameter"))
+    timed = Network("b", time=Clock(count=3), variables={"x": Variable(mean=0, sd=1)})
+    ramp = network("c", x=Variable(mean="time", sd=0))
+    joint = Metamodel([still, timed, ramp], references={"r": Variable(mean="a.k + b.x", sd=0)})
+    posterior = joint.observe("a.k", 2, sd=1).infer()
+    assert posterior.log_evidence == pytest.approx(stats.norm(0, 2**0.5).logpdf(2))
+    assert (posterior.mean("ref.r"), posterior.mean("c.x")) == (pytest.approx([1, 1, 1]), pytest.approx([0, 1, 2]))
+    assert [updated.model.time for updated in posterior.backpropagate().values()] == [None, timed.time, timed.time]

@@ -22,11 +22,13 @@ def compile_graph(
     couplers: Sequence[Coupler],
 ) -> Graph:
     """The graph without evidence."""
-    clock = clock or next((network.time for network in networks.values() if network.time), None)
+    stated, clock = clock, clock or next((network.time for network in networks.values() if network.time), None)
     scope = Scope(with_numbers(Graph(clock, {}, (), (), (), {}, {}), networks))
     for model, network in networks.items():
+        # Another model's clock would repeat a static model, and its evidence, in every slice.
+        own = network.time or stated or (clock if clock and network.needs_clock else None)
         for name, variable in network.variables.items():
-            scope.declare(f"{model}.{name}", variable, network.time or clock)
+            scope.declare(f"{model}.{name}", variable, own)
     for name, variable in references.items():
         scope.declare(f"{REFERENCES}.{name}", variable, clock)
 

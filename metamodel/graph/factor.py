@@ -79,7 +79,8 @@ class Factor:
 
     With a `target` it is a conditional, ``target ~ N(mean + values, sd)``. Without one it is an observation,
     ``values ~ N(mean, sd)``. Entries of `sds` that are not NaN take the place of `sd`. A `check` is no part of the
-    density: it is an observation that should hold if nothing is in conflict.
+    density: it is an observation that should hold if nothing is in conflict, except where the formula `void`, of
+    constants and time, is not 0.
     """
 
     origin: Origin
@@ -91,6 +92,7 @@ class Factor:
     values: NDArray[np.float64] | None = None
     sds: NDArray[np.float64] | None = None
     check: bool = False
+    void: Formula | None = None
 
     @cached_property
     def structure(self) -> str:
@@ -107,7 +109,10 @@ class Factor:
         if series.clock is None:
             return np.zeros(len(self.positions))
         if self.clock is None:
-            raise InputError(f"a static variable cannot depend on {series.name}, which has slices. Remove 'static'.")
+            raise InputError(
+                f"a static variable cannot depend on {series.name}, which has slices. "
+                "Remove 'static', or give its model or the metamodel a clock ('time')."
+            )
         positions = self.positions - lag
         if lag and (positions < 0).any():
             needed = "a 'first' with a mean" if lag == 1 else f"a 'first' that lists means for {lag} slices"

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from metamodel.errors import InputError, at, unknown
-from metamodel.formulas import Formula, Name, Number, substitute
+from metamodel.formulas import Formula, Name, Number, evaluate, substitute
 from metamodel.graph.factor import FLAT, REFERENCES, Factor, Series
 from metamodel.networks import Clock, Switch
 
@@ -73,8 +73,10 @@ class Graph:
         with at(series.name):
             return np.asarray(series.start + (np.arange(series.count) if time is None else series.clock.slices(time)))
 
-    def node(self, variable: str | Name, time: float | None = None) -> int:
+    def node(self, variable: str | Name, time: float | str | None = None) -> int:
         """A variable's node at one time, by default the last."""
+        if time is not None and np.ndim(time):
+            raise InputError(f"expected one time, but got {time!r:.60}. Ask for each in turn.")
         return int(self[variable].nodes.stop) - 1 if time is None else int(self.nodes(variable, time))
 
     def describe(self, node: int) -> str:
@@ -127,6 +129,37 @@ class Graph:
     def flat(self) -> list[str]:
         """The variables that have no distribution of their own."""
         return [factor.target for factor in self.factors if factor.target and factor.sd == FLAT]
+
+    def agreements(self, name: str) -> list[Factor]:
+        """The terms of the two-way couplers that a variable is in, itself or through a reference."""
+        terms = [factor for factor in self.factors if factor.origin.kind == "coupler" and not factor.target]
+        places = {factor.origin.place for factor in terms}
+        places = {
+            factor.origin.place
+            for factor in self.factors
+            if factor.origin.place in places
+            if any(name in (member, *self.behind(member)) for member in factor.origin.variables)
+        }
+        return [factor for factor in terms if factor.origin.place in places]
+
+    def memoryless(self) -> list[str]:
+        """The parameters that are drawn afresh in each slice, so that no slice says anything about another."""
+        tied = {
+            factor.target
+            for factor in self.factors
+            if factor.origin.kind == "coupler" or any(read.name in self.series for read in factor.reads)
+        }
+        return [s.name for s in self.shown if s.variable.role == "parameter" and s.count > 1 and s.name not in tied]
+
+    def checks_at(self, constants: Mapping[str, float]) -> tuple[Factor, ...]:
+        """The checks, in the slices where these constants do not make them void."""
+        checks = []
+        for check in self.checks:
+            times = check.clock.times[check.positions.astype(int)] if check.clock else None
+            void = evaluate(check.void or Number(0.0), {**constants, "time": times})
+            if not np.all(void):
+                checks.append(replace(check, positions=check.positions[void == 0]) if np.any(void) else check)
+        return tuple(checks)
 
     def cut_off(self) -> list[str]:
         """The parameters that a coupler replaces, or separates from a variable that they acted on."""

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from decimal import Decimal
+from numbers import Real as RealNumber
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from metamodel.errors import InputError
-from metamodel.formulas.units import conversion
+from metamodel.formulas import Number, formula
+from metamodel.formulas.units import conversion, parse_unit
 from metamodel.spec import Real, Spec, Unit, Whole
 
 MAX_SLICES = 10_000_000
@@ -22,6 +24,13 @@ class Clock(Spec):
     step: Real = Field(default=1.0, gt=0)
     count: Whole = Field(ge=1, le=MAX_SLICES)
     unit: Unit | None = None
+
+    @field_validator("unit")
+    @classmethod
+    def _is_time(cls, unit: str | None) -> str | None:
+        if unit and not (parse_unit(unit).dimensionless or parse_unit(unit).is_compatible_with("s")):
+            raise InputError(f"{unit} is not a unit of time. Give one such as s, min or h, or none to count steps.")
+        return unit
 
     @property
     def times(self) -> NDArray[np.float64]:
@@ -42,11 +51,24 @@ class Clock(Spec):
         return ~((positions >= 0) & (positions <= self.count - 1))
 
     def slices(self, times: ArrayLike) -> NDArray[np.intp]:
-        """The index of the slice at each time."""
+        """The index of the slice at each time: a number, a quantity such as "30 min", "first" or "last"."""
+        if np.asarray(times).dtype.kind not in "iuf":
+            times = np.vectorize(self._time, otypes=[float])(np.asarray(times, dtype=object))
         positions = self.positions(times)
         if (wrong := self.outside(positions) | (positions != positions.round())).any():
             raise InputError(f"there is no slice at time {np.asarray(times)[wrong][0]:g}. The clock runs {self}.")
         return positions.astype(np.intp)
+
+    def _time(self, given: object) -> float:
+        if isinstance(given, str) and given in ("first", "last"):
+            return float(self.times[0 if given == "first" else -1])
+        try:
+            time = formula(given) if isinstance(given, str | RealNumber) else given
+        except InputError:
+            time = None
+        if not isinstance(time, Number):
+            raise InputError(f"{given!r:.60} is not a time. Give a number, a quantity such as '30 min', or 'last'.")
+        return time.value * conversion(time.unit or self.unit, self.unit)
 
     def __str__(self) -> str:
         end = self.start + self.step * (self.count - 1)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 from pydantic import Field, model_validator
 
 from metamodel.errors import InputError, at, unknown
-from metamodel.formulas import Formula, Name, Number, quantities, substitute
+from metamodel.formulas import Formula, Name, Number, names, quantities, substitute
 from metamodel.formulas.units import conversion
 from metamodel.input_models import InputModel
 from metamodel.networks.clock import Clock
@@ -29,7 +29,7 @@ BUILT_IN: dict[str, Formula] = {"time": Name("time"), "pi": Number(math.pi)}
 class Network(InputModel):
     """Normal variables whose means are formulas of each other, of their own past and of constants.
 
-    Without a `time` of its own, a network runs on the metamodel's clock.
+    Without a `time` of its own, a network runs on the metamodel's.
 
     >>> decay = Network("decay", constants={"k": 0.9}, variables={
     ...     "x": Variable(first={"mean": 10, "sd": 1}, mean="k*x[t-1]", sd=0.1, unit="mM"),
@@ -82,6 +82,16 @@ class Network(InputModel):
                 raise unknown("name", name, [*self.variables, *self.constants, *self.switches])
         return Name(f"{self.name}.{name}")
 
+    @property
+    def needs_clock(self) -> bool:
+        """Whether some variable has a `first`, or a lag or the built-in ``time`` in its formulas."""
+        return any(variable.first for variable in self.variables.values()) or any(
+            symbol.lag or symbol.name == "time"
+            for variable in self.variables.values()
+            for formula in filter(None, (variable.mean, variable.sd))
+            for symbol in names(self.qualify(formula, variable))
+        )
+
     def _is_constant(self, name: str) -> bool:
         return name in self.constants or any(name in switch.constants for switch in self.switches.values())
 
@@ -114,8 +124,12 @@ class Network(InputModel):
         for name, value in values.items():
             if not self._is_constant(name):
                 raise unknown("constant", f"{self.name}.{name}", [f"{self.name}.{known}" for known in self.constants])
-            if not math.isfinite(value):
-                raise InputError(f"{self.name}.{name} must be a finite number, but is {value}.")
+            try:
+                finite = math.isfinite(float(value))
+            except (TypeError, ValueError, OverflowError):
+                finite = False
+            if not finite:
+                raise InputError(f"{self.name}.{name} must be a finite number with no unit, but is {value!r:.60}.")
         switches = {
             name: switch._copy(
                 states={
