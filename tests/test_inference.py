@@ -177,3 +177,59 @@ def test_values_outside_the_physical_range_are_reported():
 def test_a_time_that_is_no_slice_is_refused():
     with pytest.raises(InputError, match=r"m\.level: there is no slice at time 2\.5"):
         trend(1).infer().mean("m.level", 2.5)
+
+
+def scaled_input(*couplers):
+    switch = Switch(states={"low": {"k": 1}, "high": {"k": 10}})
+    variables = {"y": Variable(mean="k*u", sd=0.1), "u": Variable(role="input")}
+    other = Network("b", variables={"x": Variable(mean=5, sd=1), "u": Variable(role="input")})
+    return Metamodel([Network("a", switches={"s": switch}, variables=variables), other], couplers=couplers)
+
+
+def test_a_flat_prior_may_not_decide_a_switch():
+    joint = scaled_input(Agree("a.u", "b.u", sd=1), Agree("a.y", "b.x", sd=1))
+    with pytest.raises(InputError, match=r"states of a\.s scale it differently.*Give that input a prior"):
+        joint.infer()
+    assert joint.given({"a.s": "high"}).infer().mean("a.u") == pytest.approx(0.5)
+
+
+def test_an_agreement_serves_as_the_prior_of_an_input_under_a_switch():
+    joint = scaled_input(Agree("b.x", "b.u", "a.u", sd=0))
+    assert joint.infer().probabilities("a.s") == pytest.approx({"low": 0.5, "high": 0.5})
+    odds = stats.norm([5, 50], np.hypot([1, 10], 0.1)).pdf(9)
+    assert joint.observe("a.y", 9, sd=0).infer().probabilities("a.s")["low"] == pytest.approx(odds[0] / odds.sum())
+
+
+def test_evidence_does_not_stand_in_for_the_prior_of_an_input():
+    joint = scaled_input(Set("b.u", value=0)).given({"a.s": "low"}).observe("a.y", 4, sd=1)
+    with pytest.raises(InputError, match=r"variables\.u: a\.u has no prior, and no coupler"):
+        joint.infer()
+    agreed = scaled_input(Agree("a.u", "b.u", sd=1)).given({"a.s": "low"}).observe("a.y", 4, sd=1).infer()
+    assert agreed.mean("b.u") == pytest.approx(4)
+    assert np.isnan(agreed.log_evidence)
+
+
+def test_plausible_arguments_work():
+    joint = trend(1).replace(time=Clock(count=3, unit="min"))
+    posterior = joint.with_constants({"m.g": "3"}).infer()
+    assert posterior.graph.constants["m.g"] == 3
+    assert posterior.sd("m.level", ["first", "60 s", 2]).tolist() == posterior.sd("m.level").tolist()
+    assert posterior.backpropagate("last")["m"].parameters.time[0] == 2
+    assert list(posterior.draws(1e1, "m.level")) == ["m.level"]
+    assert posterior.marginal("m.level", 0).quantile([0.5, stats.norm.cdf(1)]) == pytest.approx([0, 1])
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda posterior: posterior.mean("m.level", "soon"), "'soon' is not a time"),
+        (lambda posterior: posterior.mean("m.level", "1 mM"), "cannot convert mM"),
+        (lambda posterior: posterior.backpropagate([0, 1]), "expected one time"),
+        (lambda posterior: posterior.draws(-1), "draws must be 1 or more"),
+        (lambda posterior: posterior.marginal("m.level").quantile(95), "give 0.95"),
+        (lambda posterior: posterior.metamodel.with_constants({"m.g": "3 mM"}), "finite number with no unit"),
+    ],
+)
+def test_bad_arguments_are_explained(call, message):
+    with pytest.raises(InputError, match=message):
+        call(trend(1).infer())

@@ -25,7 +25,7 @@ def under_same_inputs(graph: Graph) -> Marginals:
     nodes = np.arange(graph.size)
     for name, copy in copies.items():
         nodes[graph[name].nodes] = doubled.nodes(copy)
-    marginals = ExactSolution(doubled).marginals[nodes]
+    marginals = ExactSolution(doubled, proper=False).marginals[nodes]
     for series in graph.series.values():
         if series.model == REFERENCES:
             marginals.means[:, series.nodes] = marginals.sds[:, series.nodes] = np.nan

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,6 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import ndtr, ndtri
+
+from metamodel.errors import InputError
 
 Floats = NDArray[np.float64]
 quietly = np.errstate(all="ignore")
@@ -68,8 +71,12 @@ class Marginals:
         )
 
     @quietly
-    def quantile(self, probability: float) -> Floats:
-        """The value with this probability below it."""
+    def quantile(self, probability: float | Sequence[float]) -> Floats:
+        """The value with this probability below it. A list of probabilities adds a first axis."""
+        if np.ndim(probability):
+            return np.array([self.quantile(one) for one in np.asarray(probability).tolist()])
+        if not (isinstance(probability, float | int | np.floating) and 0 <= probability <= 1):
+            raise InputError(f"a probability lies between 0 and 1, but got {probability!r:.60}. For 95%, give 0.95.")
         candidates = self.means + self.sds * ndtri(probability)
         low, high = candidates.min(0), candidates.max(0)
         for _ in range(60 if len(self.weights) > 1 else 0):

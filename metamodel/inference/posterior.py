@@ -20,7 +20,7 @@ from metamodel.inference.exact import ExactSolution
 from metamodel.inference.joint import Joint
 from metamodel.inference.labels import all_nodes, labelled
 from metamodel.inference.marginals import Marginals
-from metamodel.inference.solution import Diagnostic, Solution
+from metamodel.inference.solution import Diagnostic, Solution, counted
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -46,7 +46,8 @@ def infer(metamodel: Metamodel) -> Posterior:
 class Posterior:
     """The joint distribution of a metamodel's variables, given its couplers and evidence.
 
-    A `variable` is ``"model.x"`` or ``model["x"]``. A `time` is one or several times on that variable's clock.
+    A `variable` is ``"model.x"`` or ``model["x"]``. A `time` is one or several times on that variable's clock,
+    each a number, a quantity such as ``"30 min"``, ``"first"`` or ``"last"``.
     """
 
     def __init__(self, metamodel: Metamodel, solution: Solution) -> None:
@@ -119,9 +120,15 @@ class Posterior:
         index = pd.MultiIndex.from_tuples(labels, names=["variable", "time"])
         return Joint(index, self.after.weights, self.after.means[:, nodes], self.solution.roots(nodes))
 
-    def draws(self, count: int = 1000, variables: Iterable[str | Name] | None = None, *, seed: int = 0) -> xr.Dataset:
-        """Independent joint draws of some variables, by default all, and of the switches."""
+    def draws(
+        self, count: int = 1000, variables: str | Name | Iterable[str | Name] | None = None, *, seed: int = 0
+    ) -> xr.Dataset:
+        """Independent joint draws of one or some variables, by default all, and of the switches."""
+        count = counted("draws", count)
+        variables = [variables] if isinstance(variables, str | Name) else variables
         chosen = self.graph.shown if variables is None else [self.graph[variable] for variable in variables]
+        if not chosen:
+            raise InputError("the list of variables is empty. Name some, or leave it out to draw all.")
         components, values = self.solution.draws(all_nodes(chosen), count, np.random.default_rng(seed))
         draws = labelled(self.graph, chosen, values, {"draw": np.arange(count)})
         for switch in self.graph.switches:

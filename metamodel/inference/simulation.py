@@ -14,6 +14,7 @@ from metamodel.graph import Metamodel
 from metamodel.graph.readings import readings
 from metamodel.inference.exact import ExactSolution
 from metamodel.inference.labels import labelled
+from metamodel.inference.solution import counted
 from metamodel.networks import Network
 from metamodel.progress import progress
 
@@ -28,6 +29,7 @@ def simulate(
     network: Network, parameters: Mapping[str, ArrayLike], inputs: Mapping[str, Any], runs: int | None, seed: int
 ) -> xr.Dataset:
     """See `InputModel.simulate`. Each run has its own noise, and draws the parameters that are not given."""
+    runs = None if runs is None else counted("runs", runs)
     lengths = {np.size(values) for values in parameters.values() if np.ndim(values)} | ({runs} if runs else set())
     if len(lengths) > 1:
         raise InputError(
@@ -36,6 +38,11 @@ def simulate(
     runs = lengths.pop() if lengths else 1
     given = {name: np.broadcast_to(np.ravel(values), runs) for name, values in parameters.items()}
     numbers = {name: values for name, values in given.items() if name not in network.switches}
+    for name, column in numbers.items():
+        if column.dtype.kind not in "iuf" or not np.isfinite(column).all():
+            raise InputError(
+                f"the parameter {name} needs finite numbers in its own unit, but got {parameters[name]!r:.60}."
+            )
     switches = [name for name in network.switches if name in given]
 
     rng, solutions, values = np.random.default_rng(seed), {}, []

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from numbers import Real
 from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from metamodel.errors import InputError
 from metamodel.inference.marginals import Floats, Marginals
 
 
@@ -52,3 +54,10 @@ class Solution(Protocol):
 
     def slopes(self, factors: list[int]) -> Floats:
         """How each node's mean moves as the means, or the observed values, of these factors rise."""
+
+
+def counted(what: str, count: object) -> int:
+    """A number of draws or runs, which may be written as 1e3."""
+    if not (isinstance(count, Real) and float(count) >= 1 and float(count).is_integer()):
+        raise InputError(f"{what} must be 1 or more, and a whole number, but is {count!r:.60}.")
+    return int(float(count))

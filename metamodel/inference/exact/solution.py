@@ -13,6 +13,7 @@ from scipy.special import logsumexp, softmax
 from metamodel.errors import InputError
 from metamodel.graph import Graph
 from metamodel.graph.graph import Scenario
+from metamodel.inference.exact.flat import check_flat_priors
 from metamodel.inference.exact.system import Factorisation, System
 from metamodel.inference.marginals import Floats, Marginals, quietly
 from metamodel.inference.solution import Diagnostic
@@ -40,13 +41,8 @@ class ExactSolution:
         self.graph, self.system = graph, System.of(graph)
         self._every = [Component(scenario, *self.system.prepare(graph, scenario)) for scenario in graph.scenarios()]
         self.components = _possible(self._every) or self._refuse_contradiction(self._every[0])
-        for component in self.components if proper else ():
-            if (node := component.factorisation.undetermined) is not None:
-                raise InputError(
-                    f"nothing determines {graph.describe(node)}. Give it a mean and an sd, drive or set it, "
-                    "or let it agree with a variable that has a distribution.",
-                    graph.factors[self.system.rows.band_of(node)].origin.place,
-                )
+        if proper and self.system.flat:
+            check_flat_priors(graph, [component.factorisation for component in self.components])
         weights = softmax(_log_weights(self.components)) if len(self.components) > 1 else np.ones(1)
         self.states = [component.scenario.states for component in self.components]
         means, self._surprises = zip(*(c.factorisation.solve(c.offsets) for c in self.components), strict=True)
@@ -75,7 +71,7 @@ class ExactSolution:
         if not evidence.any():
             return 0.0
         total = float(logsumexp(_log_weights(self.components)))
-        if evidence[self.system.rows.nodes :].all():
+        if evidence[self.system.rows.nodes :].all() and not self.system.flat:
             return total
         agreed = [Component(c.scenario, c.factorisation.without(evidence), c.offsets) for c in self._every]
         if any(component.factorisation.undetermined is not None for component in agreed):

@@ -48,6 +48,7 @@ class System:
                 f"exact inference would carry {self.plan.passed.max():,} values from slice to slice, and need more "
                 "than 8 GB. Use fewer slices, shorter lags, or fewer variables with lags."
             )
+        self.flat = graph.flat()
         self._latest: dict[tuple[str, ...], tuple[Evaluated, Factorisation]] = {}
 
     @classmethod
@@ -141,6 +142,11 @@ class Factorisation:
     def freedom(self) -> int:
         """How many of the observations can be surprising: the length of `surprises`."""
         return len(self._regular)
+
+    @property
+    def log_jacobian(self) -> float:
+        """Of the change from the nodes with flat priors to the observations that fix them."""
+        return float(np.log(abs(self._roots.pivots[self._roots.outcome == ABSORBED])).sum())
 
     @property
     def scales(self) -> Floats:
