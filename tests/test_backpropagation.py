@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
+import xarray as xr
 
 from couplers import Agree, Drive
 from metamodel import Clock, InputError, Metamodel, Network, Switch, Variable
+from metamodel.files.netcdf import write_netcdf
 
 
 def parameter(mean=0, sd=1, **fields):
@@ -82,3 +84,30 @@ def test_a_switch_comes_back_without_any_parameter(tmp_path):
     assert posterior.parameters().empty
     assert posterior.backpropagate()["m"].values == {"s": "high"}
     posterior.save(tmp_path)
+
+
+def test_a_given_parameter_takes_the_place_of_its_draws(ridge):
+    updated = ridge.backpropagate(draws=20)["ours"]
+    np.testing.assert_allclose(updated.simulate({"a": 7})["total"], 7 + updated.draws.b)
+    assert updated.simulate({"a": [1, 2], "b": 1})["total"].values.tolist() == [2, 3]
+    with pytest.raises(InputError, match="needs finite numbers"):
+        updated.simulate({"a": "much"})
+    with pytest.raises(InputError, match="only 20 draws"):
+        updated.simulate(runs=21)
+
+
+def test_a_parameter_that_is_independent_in_each_slice_is_pointed_out():
+    variables = {"k": parameter(), "j": parameter(static=True), "walk": parameter("walk[t-1]", first={"mean": 0})}
+    model = Network("m", variables=variables | {"derived": parameter("j")})
+    updated = Metamodel([model], time=Clock(count=3)).infer().backpropagate()["m"]
+    assert updated.memoryless == ("k",)
+    assert "static: true" in repr(updated)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_model_name_with_a_space_is_saved_without_a_warning(tmp_path):
+    model = Network("my cell", variables={"x": Variable(mean=0, sd=1)})
+    posterior = Metamodel([model], time=Clock(count=2)).observe("my cell.x", {1: 3}, sd=1).infer()
+    write_netcdf(posterior, posterior.marginals(), 0, tmp_path / "posterior.nc")
+    with xr.open_datatree(tmp_path / "posterior.nc") as tree:
+        assert tree["observed_data"]["my cell.x.time"].values.tolist() == [1]

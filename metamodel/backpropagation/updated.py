@@ -13,12 +13,15 @@ import pandas as pd
 from metamodel.errors import InputError
 from metamodel.inference import Posterior
 from metamodel.inference.simulation import with_inputs
+from metamodel.inference.solution import counted
 from metamodel.inference.tables import Slices, parameter_nodes
 from metamodel.input_models import InputModel
 from metamodel.networks import Network
 
 if TYPE_CHECKING:
     import xarray as xr
+
+RUNS = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,13 +41,24 @@ class Updated:
     needed: tuple[str, ...]
     """The inputs that have no distribution in the model. By default it runs on their posterior means."""
     failure: str = ""
+    memoryless: tuple[str, ...] = ()
+    """The parameters that are independent in each slice, and so learn only from the one that they are read in."""
 
-    def simulate(self, inputs: Mapping[str, Any] | None = None, *, runs: int = 200, seed: int = 0) -> xr.Dataset:
-        """Run the model alone at each of the first `runs` draws, so that the results carry their uncertainty."""
-        if runs > len(self.draws):
-            raise InputError(f"there are only {len(self.draws)} draws. Backpropagate with draws={runs}.")
-        parameters = {name: column.to_numpy()[:runs] for name, column in self.draws.items()}
+    def simulate(
+        self, inputs: Mapping[str, Any] | None = None, *, runs: int | None = None, seed: int = 0
+    ) -> xr.Dataset:
+        """Run the model alone at each of the first `runs` draws, so that the results carry their uncertainty.
+
+        A parameter or switch among the `inputs` takes that value, or one for each run, in place of its draws. By
+        default there are 200 runs, or as many as there are draws or such values.
+        """
         given = {name: self.inputs[name] for name in self.needed} | dict(inputs or {})
+        fixed = {name: given.pop(name) for name in self.draws.columns if name in given}
+        if runs is None:
+            runs = next((np.size(values) for values in fixed.values() if np.ndim(values)), min(RUNS, len(self.draws)))
+        if (runs := counted("runs", runs)) > len(self.draws):
+            raise InputError(f"there are only {len(self.draws)} draws. Backpropagate with draws={runs}.")
+        parameters = {name: column.to_numpy()[:runs] for name, column in self.draws.items()} | fixed
         result = self.model.simulate(parameters, inputs=given, runs=runs, seed=seed)
         return result.assign_attrs({"failure": self.failure} if self.failure else {})
 
@@ -63,13 +77,17 @@ class Updated:
     def __repr__(self) -> str:
         table = self.parameters[["parameter", "mean", "sd", "before_mean", "before_sd", "time", "unit"]]
         body = table.to_string(index=False) if len(table) else "It has no parameters."
+        for name in self.memoryless:
+            body += (
+                f"\n{name} is independent in each slice, so it learns nothing from the other slices. "
+                "If it has one value for all time, give it 'static: true'."
+            )
         return f"{self.model.name}, updated. {self.failure}\n{body}"
 
 
 def backpropagate(posterior: Posterior, time: Slices, count: int, seed: int) -> dict[str, Updated]:
     """See `Posterior.backpropagate`."""
-    if count < 1:
-        raise InputError(f"draws must be 1 or more, but is {count}.")
+    count = counted("draws", count)
     graph, solution, table = posterior.graph, posterior.solution, posterior.parameters(time)
     chosen = parameter_nodes(graph, time)
     nodes = np.array(list(chosen.values()), dtype=np.intp)
@@ -83,13 +101,15 @@ def backpropagate(posterior: Posterior, time: Slices, count: int, seed: int) -> 
         draws[switch] = [solution.states[component][switch] for component in components]
     best = _representative(posterior, chosen, components, values)
 
-    updated = {}
+    updated, memoryless = {}, graph.memoryless()
     for name, model in posterior.metamodel.models.items():
         own = draws[[f"{name}.{parameter}" for parameter in model.free]].set_axis(model.free, axis=1)
         point = {parameter: column.tolist()[best] for parameter, column in own.items()}
         inputs = [series for series in graph.shown if series.model == name and series.variable.role == "input"]
         if isinstance(model, Network):  # it must run without the metamodel, whose clock it may have borrowed
-            model = model.replace(time=model.time or graph.clock, doc=f"{posterior.failure} {model.doc}".strip())
+            clock = next((series.clock for series in graph.shown if series.model == name and series.clock), None)
+            clock = model.time or posterior.metamodel.time or clock
+            model = model.replace(time=clock, doc=f"{posterior.failure} {model.doc}".strip())
         updated[name] = Updated(
             model=model.updated(point),
             values=point,
@@ -98,6 +118,7 @@ def backpropagate(posterior: Posterior, time: Slices, count: int, seed: int) -> 
             inputs={series.local_name: posterior.mean(series.name) for series in inputs},
             needed=tuple(series.local_name for series in inputs if series.variable.mean is None),
             failure=posterior.failure,
+            memoryless=tuple(graph[one].local_name for one in memoryless if graph[one].model == name),
         )
     return updated
 

@@ -65,7 +65,9 @@ def _observed(metamodel: Metamodel) -> xr.Dataset:
             coords={f"{name}.time": (dimension, np.concatenate(times))} if times else {},
             attrs={"units": series.variable.unit} if series.variable.unit else {},
         )
-    return xr.Dataset(observed)
+    group = xr.Dataset(observed)
+    # netCDF lists a variable's coordinates with spaces between them, so a name with a space must be plain data.
+    return group.reset_coords([name for name in group.coords if " " in str(name)])
 
 
 def _storable(group: xr.Dataset) -> xr.Dataset:
