@@ -52,30 +52,35 @@ class Drive(Coupler):
             with at(*where, "sd"):
                 sd = sd and scope.amount(sd, target)
             conditionals.append((_with_own(mean, own_mean), sd or own_sd))
-            comparisons.append(_comparison(mean, sd or Number(0.0), own_mean, own_sd))
+            comparisons.append(_comparison(scope, mean, sd or Number(0.0), own_mean, own_sd))
         factors = scope.define(origin, target, conditionals)
         yield from factors
         if target.variable.role != "input":
             compared = replace(origin, label=f"{origin.label} against its own model")
             for factor, gap in zip(factors, comparisons, strict=False):
                 if gap:
-                    yield replace(factor, origin=compared, target=None, mean=gap[0], sd=gap[1], check=True)
+                    yield replace(factor, origin=compared, target=None, mean=gap[0], sd=gap[1], check=True, void=gap[2])
 
 
 def _with_own(mean: Formula, own: Formula) -> Formula:
     return substitute(mean, lambda symbol: own if symbol == OWN else symbol)
 
 
-def _comparison(mean: Formula, sd: Formula, own_mean: Formula, own_sd: Formula) -> tuple[Formula, Formula] | None:
-    """What should be zero if the driver and the target's own model say the same, and its sd.
+def _comparison(
+    scope: Scope, mean: Formula, sd: Formula, own_mean: Formula, own_sd: Formula
+) -> tuple[Formula, Formula, Formula | None] | None:
+    """What should be zero if the driver and the target's own model say the same, its sd, and where it is void.
 
     With ``mean = w*own + (1 - w)*driver``, that is ``(1 - w)*(driver - own)``. Any other use of ``own``, such as
-    adding to it or only scaling it, modifies the model's value and offers no second opinion on it.
+    adding to it or only scaling it, modifies the model's value and offers no second opinion on it. Constants can
+    change without compiling again, so whether ``w`` is 1 is left to a formula.
     """
     try:
         weight = linear_form(mean, {OWN.name}).get(OWN, Number(0.0))
     except NonlinearError:
         return None
-    if weight == Number(1.0) or set(names(mean)) == {OWN}:
+    drivers = [symbol for symbol in names(mean) if symbol.name in scope.graph.series]
+    if weight == Number(1.0) or (OWN in names(mean) and not drivers) or set(drivers) & set(names(weight)):
         return None
-    return _with_own(mean, own_mean) - own_mean, Call("sqrt", (((1 - weight) * own_sd) ** 2 + sd**2,))
+    void = Call("<", (Call("abs", (1 - weight,)), Number(1e-12))) if OWN in names(mean) else None
+    return _with_own(mean, own_mean) - own_mean, Call("sqrt", (((1 - weight) * own_sd) ** 2 + sd**2,)), void

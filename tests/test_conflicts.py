@@ -1,9 +1,13 @@
 import numpy as np
 import pytest
+from random_graphs import RandomMetamodel
 from scipy import stats
 
 from couplers import Agree, Drive, Set
 from metamodel import Clock, Metamodel, Network, Variable
+from metamodel.conflicts import bench
+from metamodel.conflicts.groups import Group
+from metamodel.inference.exact import Factorisation
 
 SLICES, NOISE = 30, 0.3
 
@@ -114,3 +118,46 @@ def test_a_small_bias_that_lasts_is_found():
     bias = 5 * np.sqrt(2 / SLICES)  # five sd of the gap between the two data sets' means
     tables = [laboratories.simulate(rng, data_bias=bias).conflicts().set_index("source") for _ in range(50)]
     assert np.mean([table.verdict["second"] == "conflict" for table in tables]) >= 0.9
+
+
+def test_constants_in_a_drive_count_as_the_numbers_that_they_are_now():
+    def verdicts(mean, w):
+        models = [estimate("a", 50), estimate("b", 9, role="output")]
+        joint = Metamodel(models, time=Clock(count=4), couplers=[Drive("b.k", mean)])
+        table = joint.with_constants({"a.k0": w}).infer().conflicts()
+        return table.query("kind == 'driver'")[["verdict", "freedom"]].to_numpy().tolist()
+
+    assert verdicts("a.k0*own", 3) == verdicts("a.k0*own + a.k", 1) == []
+    assert verdicts("a.k0*own + a.k", 0.5) == verdicts("0.5*own + a.k", 0.5) == [["conflict", 4]]
+    assert verdicts("where(time < 1, a.k0, 1)*own + a.k", 0.5) == [["conflict", 1]]
+
+
+def test_a_driver_that_certainly_contradicts_its_target_is_a_conflict(tmp_path):
+    joint = Metamodel([estimate("a", 1, 0), estimate("b", 10, 0, "output")], couplers=[Drive("b.k", "a.k")])
+    posterior = joint.infer()
+    assert posterior.conflicts().loc[0, ["kind", "verdict", "p"]].tolist() == ["driver", "conflict", 0]
+    posterior.save(tmp_path)
+    assert "conflict" not in set(joint.with_constants({"a.k0": 10}).infer().conflicts().verdict)
+
+
+def test_a_static_parameter_is_tested_without_another_factorisation(monkeypatch):
+    variables = {f"k{i}": Variable(static=True, mean=0, sd=10.0**i, role="parameter") for i in range(6)}
+    variables["y"] = Variable(mean=" + ".join(f"k{i}*sin({i + 1}*time)" for i in range(6)), sd=0.1)
+    posterior = Metamodel([Network("m", variables=variables)], time=Clock(count=20)).observe("m.y", 0, sd=1).infer()
+    removed, without = [], Factorisation.without
+    monkeypatch.setattr(Factorisation, "without", lambda self, rows: removed.append(rows.sum()) or without(self, rows))
+    assert set(posterior.conflicts().verdict) == {"consistent"}
+    assert removed == [20]
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_the_shortcut_for_one_row_agrees_with_its_removal(seed, monkeypatch):
+    graph = RandomMetamodel(seed).metamodel.graph
+    rows = [Group("parameter", factor.origin, (factor,)) for factor in graph.factors if len(factor.positions) == 1]
+    tests = bench.Bench(graph, next(graph.scenarios()))
+    quick = tests.run(rows, 1e-300)
+    monkeypatch.setattr(bench, "CLEAR_EFFECT", np.inf)
+    slow = tests.run(rows, 1e-300)
+    assert [one.freedom for one in quick] == [one.freedom for one in slow]
+    statistics = [one.statistic for one in slow]
+    assert [one.statistic for one in quick] == pytest.approx(statistics, rel=1e-5, abs=1e-5, nan_ok=True)

@@ -3,6 +3,7 @@
 If the graph is right, its observations' standardised surprises are independent standard normals. Removing a group
 lowers their sum of squares by a chi-square variable, with as many degrees of freedom as there are surprises fewer. That
 sees any misfit, but spreads thin over many slices. So the likeliest one, a constant bias, has a test of its own.
+For a group of one row the two are the same test, and that of the bias needs no second factorisation.
 """
 
 from __future__ import annotations
@@ -24,11 +25,18 @@ from metamodel.progress import progress
 MOST_SIMULATIONS, FEWEST_SIMULATIONS = 4000, 400
 SIMULATED_ROWS = 200_000_000
 """The budget of the correction, in rows times tests times simulations: about two seconds."""
+CLEAR_EFFECT = 1e-6
+"""How far a shift of one sd in a row must move the surprises, to show that the row is testable."""
+ROUNDING = 1e-11
+"""The rounding error of that move for each unit of strain, with a wide margin."""
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """One test. With no degrees of freedom the rest of the graph says nothing, and the p-values are NaN."""
+    """One test. With no degrees of freedom the rest of the graph says nothing, and the p-values are NaN.
+
+    The exception is a certain contradiction, whose statistic is infinite and whose p-values are 0.
+    """
 
     statistic: float = np.nan
     freedom: int = 0
@@ -36,14 +44,31 @@ class Outcome:
     p: float = np.nan
 
 
+def _effect(whole: Factorisation, rows: slice) -> Floats:
+    """How the surprises move when the rows are shifted by 1."""
+    bias = np.zeros(whole.rows.count)
+    bias[rows] = 1.0
+    return whole.surprises(bias)
+
+
+def _is_one_testable_row(whole: Factorisation, bands: list[slice], offsets: Floats) -> bool:
+    """A faint effect may be a tight row's or only rounding error, which it takes a factorisation to tell apart."""
+    if sum(rows.stop - rows.start for rows in bands) != 1:
+        return False
+    size = np.linalg.norm(_effect(whole, bands[0])) * whole.noise[bands[0].start]
+    # The test multiplies the effect's rounding error by the surprises, which a conflict elsewhere makes large.
+    rounding = ROUNDING * whole.strain * (1 + np.linalg.norm(whole.surprises(offsets)))
+    return bool(size > CLEAR_EFFECT and size > rounding)
+
+
 class _Test:
-    def __init__(self, whole: Factorisation, rest: Factorisation, bands: list[slice]) -> None:
-        self.whole, self.rest, self.freedom = whole, rest, whole.freedom - rest.freedom
+    """`rest` is the graph without the group. A testable group of one row needs none."""
+
+    def __init__(self, whole: Factorisation, rest: Factorisation | None, bands: list[slice]) -> None:
+        self.whole, self.rest, self.freedom = whole, rest, whole.freedom - rest.freedom if rest else 1
         directions = []
         for rows in bands:
-            bias = np.zeros(whole.rows.count)
-            bias[rows] = 1.0
-            effect = whole.surprises(bias)
+            effect = _effect(whole, rows)
             size, noise = np.linalg.norm(effect), whole.noise[rows].max()
             if size > 0 and (noise == 0 or size * noise > 1e-10):
                 directions.append(effect / size)
@@ -54,8 +79,11 @@ class _Test:
 
     def statistics(self, surprises: Floats, offsets: Floats) -> tuple[Floats, Floats]:
         """The misfit and the bias, for one set of offsets or for a matrix of them."""
+        bias = np.square(surprises @ self.biases).sum(-1)
+        if self.rest is None:
+            return bias, bias
         misfit = np.square(surprises).sum(-1) - np.square(self.rest.surprises(offsets)).sum(-1)
-        return np.maximum(0.0, misfit), np.square(surprises @ self.biases).sum(-1)
+        return np.maximum(0.0, misfit), bias
 
     def p(self, misfit: Floats, bias: Floats) -> Floats:
         overall = chdtrc(self.freedom, misfit)
@@ -88,26 +116,35 @@ class Bench:
             removed[self.bands[factor]] = True
         return factorisation.without(removed) if factors else factorisation
 
-    def _test(self, group: Group) -> _Test | None:
+    def _whole(self, group: Group) -> Factorisation:
+        if group.kind != "driver":
+            return self.plain
+        return self._without(self.checked, [check for check in self.graph.checks if check not in group.factors])
+
+    def _test(self, group: Group, whole: Factorisation) -> _Test | None:
         bands = [self.bands[factor] for factor in group.factors]
         if group.kind == "driver":
-            whole = self._without(self.checked, [check for check in self.graph.checks if check not in group.factors])
             rest = self.plain
-        elif any(self.plain.leads_to_observation(rows) for rows in bands):
-            whole, rest = self.plain, self._without(self.plain, group.factors)
-        else:
+        elif not any(whole.leads_to_observation(rows) for rows in bands):
             return None
+        elif _is_one_testable_row(whole, bands, self.offsets):
+            return _Test(whole, None, bands)
+        else:
+            rest = self._without(whole, group.factors)
         return _Test(whole, rest, bands) if whole.freedom > rest.freedom else None
+
+    def _outcome(self, group: Group) -> Outcome:
+        whole = self._whole(group)
+        if group.kind == "driver" and whole.contradiction(self.offsets):
+            return Outcome(np.inf, 0, 0.0)
+        if test := self._test(group, whole):
+            misfit, bias = test.statistics(whole.surprises(self.offsets), self.offsets)
+            return Outcome(float(misfit), test.freedom, float(test.p(misfit, bias)))
+        return Outcome()
 
     def run(self, groups: Sequence[Group], level: float) -> list[Outcome]:
         """Test each group, and correct for their number."""
-        outcomes = []
-        for group in progress(groups, "Testing for conflicts"):
-            outcome = Outcome()
-            if test := self._test(group):
-                misfit, bias = test.statistics(test.whole.surprises(self.offsets), self.offsets)
-                outcome = Outcome(float(misfit), test.freedom, float(test.p(misfit, bias)))
-            outcomes.append(outcome)
+        outcomes = [self._outcome(group) for group in progress(groups, "Testing for conflicts")]
         testable = [group for group, outcome in zip(groups, outcomes, strict=True) if outcome.freedom]
         alone = np.array([outcome.p_alone for outcome in outcomes])
         corrected = np.minimum(1, alone * len(testable))
@@ -121,8 +158,8 @@ class Bench:
         return [replace(outcome, p=float(p)) for outcome, p in zip(outcomes, corrected, strict=True)]
 
     def _least_p(self, groups: Sequence[Group], count: int) -> Floats:
-        tests, noise = list(filter(None, map(self._test, groups))), self.checked.noise
-        rng, least = np.random.default_rng(0), []
+        tests = [test for group in groups if (test := self._test(group, self._whole(group)))]
+        noise, rng, least = self.checked.noise, np.random.default_rng(0), []
         for batch in np.array_split(range(count), 1 + count * len(noise) // 2_000_000):
             offsets = noise * rng.standard_normal((len(batch), len(noise)))
             surprises = {whole: whole.surprises(offsets) for whole in {test.whole for test in tests}}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,7 @@ def conflict_table(posterior: Posterior, level: float) -> pd.DataFrame:
         raise InputError(f"level is the chance of a false alarm, between 0 and 1, but is {level}.")
     graph, states = posterior.graph, posterior.solution.states[posterior.after.weights.argmax()]
     scenario = next(scenario for scenario in graph.scenarios() if scenario.states == states)
+    graph = replace(graph, checks=graph.checks_at(scenario.constants))
     every = groups(graph)
     outcomes = dict(zip(every, Bench(graph, scenario).run(every, level), strict=True))
     # An input observed far from its declared prior would put everything around it in conflict. Say it once.
@@ -85,6 +87,6 @@ def _least_overlap(posterior: Posterior, group: Group) -> tuple[str, int]:
 
 def _severity(row: dict[str, Any]) -> tuple[float, ...]:
     """Conflicts come first, then shifted parameters. Far in the tail p is 0, so the statistic breaks ties."""
-    excess = (row["statistic"] - row["freedom"]) / np.sqrt(row["freedom"]) if row["freedom"] else 0.0
+    excess = np.nan_to_num((row["statistic"] - row["freedom"]) / np.sqrt(max(1, row["freedom"])))
     p, overlap = np.nan_to_num([row["p_alone"], row["overlap"]], nan=2.0)
     return row["verdict"] != "conflict", not row["shifted"] and row["verdict"] != "conflict", p, -excess, overlap
