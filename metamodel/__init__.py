@@ -7,29 +7,56 @@ if TYPE_CHECKING:
     from metamodel.backpropagation import Updated as Updated
     from metamodel.data import Dataset as Dataset
     from metamodel.errors import InputError as InputError
+    from metamodel.files import read_models as read_models
     from metamodel.graph import Evidence as Evidence
     from metamodel.graph import Metamodel as Metamodel
     from metamodel.inference import Posterior as Posterior
+    from metamodel.input_models.function import Function as Function
+    from metamodel.input_models.ode import Event as Event
+    from metamodel.input_models.ode import Ode as Ode
+    from metamodel.input_models.ode import State as State
+    from metamodel.input_models.parts import Input as Input
+    from metamodel.input_models.parts import Output as Output
+    from metamodel.input_models.parts import Parameter as Parameter
+    from metamodel.input_models.program import Program as Program
+    from metamodel.input_models.pymc_model import PymcModel as PymcModel
+    from metamodel.input_models.reaction import Reaction as Reaction
+    from metamodel.input_models.table import TableModel as TableModel
     from metamodel.networks import Clock as Clock
     from metamodel.networks import Network as Network
     from metamodel.networks import Switch as Switch
     from metamodel.networks import Variable as Variable
+    from metamodel.priors import HalfCauchy as HalfCauchy
+    from metamodel.priors import HalfNormal as HalfNormal
+    from metamodel.priors import Laplace as Laplace
+    from metamodel.priors import LogNormal as LogNormal
+    from metamodel.priors import LogUniform as LogUniform
+    from metamodel.priors import Normal as Normal
+    from metamodel.priors import Uniform as Uniform
+    from metamodel.sbml import read_sbml as read_sbml
     from metamodel.study import Study as Study
 
 # Each name is imported on first use, so that `metamodel --help` loads no heavy library.
-_HOMES = {
-    "Clock": "networks",
-    "Dataset": "data",
-    "Evidence": "graph",
-    "InputError": "errors",
-    "Metamodel": "graph",
-    "Network": "networks",
-    "Posterior": "inference",
-    "Study": "study",
-    "Switch": "networks",
-    "Updated": "backpropagation",
-    "Variable": "networks",
+_NAMES = {
+    "backpropagation": "Updated",
+    "data": "Dataset",
+    "errors": "InputError",
+    "files": "read_models",
+    "graph": "Evidence Metamodel",
+    "inference": "Posterior",
+    "input_models.function": "Function",
+    "input_models.ode": "Event Ode State",
+    "input_models.parts": "Input Output Parameter",
+    "input_models.program": "Program",
+    "input_models.pymc_model": "PymcModel",
+    "input_models.reaction": "Reaction",
+    "input_models.table": "TableModel",
+    "networks": "Clock Network Switch Variable",
+    "priors": "HalfCauchy HalfNormal Laplace LogNormal LogUniform Normal Uniform",
+    "sbml": "read_sbml",
+    "study": "Study",
 }
+_HOMES = {name: home for home, names in _NAMES.items() for name in names.split()}
 __all__ = list(_HOMES)
 
 

@@ -6,7 +6,6 @@ take many, and only numbers and indices reach the text: no name from a user does
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
@@ -15,17 +14,16 @@ import llvmlite.binding as llvm
 from numba.core import config
 from numba.core.codegen import get_host_cpu_features
 
-from metamodel.compiled.lanes import LANES
+from metamodel.compiled.elementary import VECTOR, Instructions, literal
 from metamodel.compiled.tape import Tape
 
 ARRAYS = ("fixed", "y", "x")
 """Every function takes these three arrays of vectors, which must not overlap."""
-LONGEST = 1500
+LONGEST = 2000
 """Compiling takes more than linear time in a function's length, so longer ones are cut into parts where they can be."""
 
-_V = f"<{LANES} x double>"
-_SIGNATURE = ", ".join(f"{_V}* noalias %{array}" for array in ARRAYS)
-_ARITHMETIC = {"+": "fadd", "*": "fmul", "/": "fdiv"}
+_SIGNATURE = ", ".join(f"{VECTOR}* noalias %{array}" for array in ARRAYS)
+_ARITHMETIC = {"+": "fadd", "*": "fmul", "/": "fdiv", "negative": "fneg"}
 _TESTS = {"<": "olt", "<=": "ole", ">": "ogt", ">=": "oge", "==": "oeq", "!=": "une", "max": "ogt", "min": "olt"}
 _INTRINSICS = {"abs": "fabs", "sqrt": "sqrt", "floor": "floor", "ceil": "ceil"}
 
@@ -93,7 +91,7 @@ def _function(
 ) -> Iterator[str]:
     parts = [_Body(tape, slots, declarations)]
     for array, index, node in routine.stores:
-        if routine.divisible and len(parts[-1].values) > LONGEST:
+        if routine.divisible and len(parts[-1].lines) > LONGEST:
             parts.append(_Body(tape, slots, declarations))
         parts[-1].store(array, index, node)
     for number, part in enumerate(parts):
@@ -102,23 +100,14 @@ def _function(
         yield from (*part.lines, *following, "ret void", "}")
 
 
-def _constant(value: float) -> str:
-    bits = struct.pack(">d", value).hex()
-    return "<" + ", ".join([f"double 0x{bits}"] * LANES) + ">"
-
-
-class _Body:
+class _Body(Instructions):
     def __init__(self, tape: Tape, slots: Mapping[int, int], declarations: set[str]) -> None:
-        self.tape, self.slots, self.declarations = tape, slots, declarations
-        self.lines: list[str] = []
+        super().__init__(declarations)
+        self.tape, self.slots = tape, slots
         self.values: dict[int, str] = {}
 
-    def write(self, instruction: str) -> str:
-        self.lines.append(f"%v{len(self.lines)} = {instruction}")
-        return f"%v{len(self.lines) - 1}"
-
     def pointer(self, array: str, index: int) -> str:
-        return f"{_V}* " + self.write(f"getelementptr {_V}, {_V}* %{array}, i64 {index}")
+        return f"{VECTOR}* " + self.write(f"getelementptr {VECTOR}, {VECTOR}* %{array}, i64 {index}")
 
     def store(self, array: str, index: int, root: int) -> None:
         """Each value is computed just before its first use, which keeps few of them alive at a time."""
@@ -130,41 +119,26 @@ class _Body:
                 stack += missing
             elif stack.pop() not in self.values:
                 key = ("load", "fixed", self.slots[node]) if node in self.slots else self.tape.nodes[node]
-                self.values[node] = self.compute(*key)
+                self.values[node] = self.compute(self.tape.varies[node], *key)
         pointer = self.pointer(array, index)
-        self.lines.append(f"store {_V} {self.values[root]}, {pointer}, align 8")
+        self.lines.append(f"store {VECTOR} {self.values[root]}, {pointer}, align 8")
 
-    def compute(self, operation: str, *arguments: Any) -> str:
+    def compute(self, varies: bool, operation: str, *arguments: Any) -> str:
         if operation == "number":
-            return _constant(*arguments)
+            return literal(*arguments)
         if operation == "load":
-            return self.write(f"load {_V}, {self.pointer(*arguments)}, align 8")
+            return self.write(f"load {VECTOR}, {self.pointer(*arguments)}, align 8")
         values = [self.values[argument] for argument in arguments]
         if operation in _ARITHMETIC:
-            return self.write(f"{_ARITHMETIC[operation]} contract {_V} {values[0]}, {values[1]}")
-        if operation == "negative":
-            return self.write(f"fneg contract {_V} {values[0]}")
+            return self.arithmetic(_ARITHMETIC[operation], *values)
         if operation == "where":
-            return self.select("une", [values[0], "zeroinitializer"], values[1:])
+            return self.select("une", values[0], 0.0, values[1], values[2])
         if operation in _TESTS:
-            choices = values if operation in ("max", "min") else [_constant(1.0), "zeroinitializer"]
-            return self.select(_TESTS[operation], values, choices)
+            one, other = values if operation in ("max", "min") else (1.0, 0.0)
+            return self.select(_TESTS[operation], values[0], values[1], one, other)
         if operation in _INTRINSICS:
-            function = f"{_V} @llvm.{_INTRINSICS[operation]}.v{LANES}f64"
-            self.declarations.add(f"declare {function}({_V})")
-            return self.write(f"call {function}({_V} {values[0]})")
-        return self.lane_by_lane("pow" if operation == "^" else operation, values)
-
-    def select(self, test: str, compared: list[str], choices: list[str]) -> str:
-        mask = self.write(f"fcmp {test} {_V} {compared[0]}, {compared[1]}")
-        return self.write(f"select <{LANES} x i1> {mask}, {_V} {choices[0]}, {_V} {choices[1]}")
-
-    def lane_by_lane(self, function: str, values: list[str]) -> str:
-        """A function of the C library."""
-        self.declarations.add(f"declare double @{function}({', '.join(['double'] * len(values))}) nounwind readnone")
-        result = "undef"
-        for lane in range(LANES):
-            numbers = [f"double {self.write(f'extractelement {_V} {value}, i32 {lane}')}" for value in values]
-            number = self.write(f"call double @{function}({', '.join(numbers)})")
-            result = self.write(f"insertelement {_V} {result}, double {number}, i32 {lane}")
-        return result
+            return self.intrinsic(_INTRINSICS[operation], values[0])
+        function = "pow" if operation == "^" else operation
+        if varies and function in ("exp", "log", "pow", "tanh"):
+            return str(getattr(self, function)(*values))
+        return self.lane_by_lane(function, *values)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import platform
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from importlib import metadata
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from pydantic import BaseModel
@@ -16,8 +16,11 @@ from pydantic_core import to_json
 
 from metamodel.data import Dataset
 from metamodel.files.folder import RECORD, digest, listing
-from metamodel.graph import Metamodel
-from metamodel.inference import Posterior
+
+if TYPE_CHECKING:
+    from metamodel.graph import Metamodel
+    from metamodel.inference import Posterior
+    from metamodel.input_models import InputModel
 
 FORMAT = 1
 DISTRIBUTIONS = ("bayesian-metamodel", "numpy", "scipy", "numba", "pandas", "xarray", "pint")
@@ -32,7 +35,7 @@ class Provenance:
     settings: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, metamodel: Metamodel, file: Path | None = None, **settings: Any) -> Self:
+    def of(cls, metamodel: Metamodel | InputModel, file: Path | None = None, **settings: Any) -> Self:
         """Take the digests now. Only the name of each file is recorded, since its folder is particular to a machine."""
         files, content = {"file": file} if file else {}, hashlib.sha256()
         for place, value in _leaves(metamodel, ()):
@@ -45,19 +48,35 @@ class Provenance:
 
 
 def write_record(folder: Path, posterior: Posterior, seed: int, provenance: Provenance, **details: Any) -> None:
-    """Write the record of the run whose other files are all in `folder`."""
-    record = {
-        "program": "metamodel",
-        "format": FORMAT,
+    """Write the record of the inference whose other files are all in `folder`."""
+    outcome = {
         "name": posterior.metamodel.name,
         "engine": posterior.engine,
         "log_evidence": posterior.log_evidence,
         "passed": all(check.passed for check in posterior.diagnostics),
         "diagnostics": [asdict(check) | {"passed": bool(check.passed)} for check in posterior.diagnostics],
+    }
+    write_outcome(folder, outcome, seed, provenance, **details)
+
+
+def write_outcome(
+    folder: Path,
+    outcome: Mapping[str, Any],
+    seed: int,
+    provenance: Provenance,
+    libraries: Sequence[str] = (),
+    **details: Any,
+) -> None:
+    """Write the record of any run, with the versions of the further `libraries` that it used."""
+    versions = {name: _version(name) for name in (*DISTRIBUTIONS, *libraries)}
+    record = {
+        "program": "metamodel",
+        "format": FORMAT,
+        **outcome,
         "seed": int(seed),
         "settings": provenance.settings,
         "inputs": provenance.inputs,
-        "versions": {"python": platform.python_version()} | {name: _version(name) for name in DISTRIBUTIONS},
+        "versions": {"python": platform.python_version()} | versions,
         **details,
         "files": {name: digest(folder / name) for name in listing(folder)},
     }
@@ -67,7 +86,7 @@ def write_record(folder: Path, posterior: Posterior, seed: int, provenance: Prov
 def _leaves(value: Any, place: tuple[Any, ...]) -> Iterator[tuple[str, Any]]:
     """Every value that is declared, by its dotted path."""
     if isinstance(value, Dataset):
-        value = (value.values, value.times, value.sd, value.unit, value.time_unit, value.sd_unit)
+        value = (value.values, value.times, value.sd, value.unit, value.time_unit, value.sd_unit, value.heading)
     elif isinstance(value, BaseModel):
         value = {name: getattr(value, name) for name in type(value).model_fields}
     if isinstance(value, Mapping | list | tuple):

@@ -30,6 +30,10 @@ class State(Described):
     initial: Expression = Number(0.0)
     rate: Expression | None = None
 
+    if TYPE_CHECKING:
+
+        def __init__(self, initial: object = 0, rate: object = None, **fields: Any) -> None: ...
+
 
 class Event(Spec):
     """At each `time`, states are `set` to new values, or have amounts added, as by a dose."""
@@ -42,6 +46,10 @@ class Event(Spec):
     ]
     add: dict[Label, Expression] = Field(default_factory=dict)
     set: dict[Label, Expression] = Field(default_factory=dict)
+
+    if TYPE_CHECKING:
+
+        def __init__(self, time: object, **fields: Any) -> None: ...
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -65,7 +65,7 @@ class OdeModel(Simulator):
 
         key = (self.chosen_outputs(outputs), self.chosen_derivatives(derivatives))
         if key not in self._solvers:
-            settings = Settings(self.rtol, self.atol, self.method, self.max_steps, self.max_step)
+            settings = Settings(self.rtol, self.atol, self.method, self.max_steps, self.max_step, self.has_fallback)
             with at(self.name):
                 self._solvers[key] = Solver(self.equations, *key, settings)
         return self._solvers[key]
@@ -85,7 +85,7 @@ class OdeModel(Simulator):
         outputs: Iterable[str] | None = None,
         derivatives: bool | Iterable[str] = False,
     ) -> xr.Dataset:
-        """Where each run settles from its initial values, with time and the inputs held at the start and no events."""
+        """Where each run settles from its initial values, before any event or switch, with the inputs at their first values."""
         from metamodel.ode.batches import run_batch
 
         with at(self.name):

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, PlainValidator, model_validator
 
 from metamodel.errors import InputError
+from metamodel.formulas import FormulaLike
 from metamodel.priors import Prior, as_prior
 from metamodel.spec import Expression, File, Real, Spec, Unit
 
@@ -29,6 +30,10 @@ class Parameter(Described):
 
     value: Real | None = None
     prior: Annotated[Prior, PlainValidator(as_prior)] | None = None
+
+    if TYPE_CHECKING:
+
+        def __init__(self, value: float | None = None, **fields: Any) -> None: ...
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -63,6 +68,10 @@ class Input(Described):
     interpolation: Literal["linear", "step"] = "linear"
     beyond: Literal["error", "hold"] = "error"
 
+    if TYPE_CHECKING:
+
+        def __init__(self, value: float | None = None, **fields: Any) -> None: ...
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         if sum(given is not None for given in (self.value, self.values, self.file)) > 1:
@@ -76,6 +85,10 @@ class Output(Described):
     positional = ("formula",)
 
     formula: Expression | None = None
+
+    if TYPE_CHECKING:
+
+        def __init__(self, formula: FormulaLike | None = None, **fields: Any) -> None: ...
 
 
 def shorthand(key: str, kind: type[Spec]) -> BeforeValidator:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from functools import cached_property
-from typing import Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import BeforeValidator, model_validator
 
@@ -30,6 +30,10 @@ class Reaction(Spec):
     backward: Expression | None = None
     rate: Expression | None = None
     doc: str = ""
+
+    if TYPE_CHECKING:
+
+        def __init__(self, scheme: str, forward: object = None, backward: object = None, **fields: Any) -> None: ...
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -59,6 +59,7 @@ def judge(memory: Floats, frame: Frame, lane: int, marks: Floats, options: Float
         exponent = -0.2 * level if frame.stiff else -0.17 * level + 0.04 * marks[LAST_ERROR]
         growth = min(_exp2(exponent - 0.2), 1.0 if marks[REJECTED] else 8.0)
         marks[TIME] += h
+        memory[uint64(frame.floor + lane)] = max(marks[FLOOR], memory[uint64(frame.floor + lane)] / 2)
         marks[PROPOSED] = h * growth if h >= marks[PROPOSED] or growth < 1 else max(h * growth, marks[PROPOSED])
         marks[LAST_ERROR], marks[REJECTED] = max(level, -13.0), 0
         if options[layout.HAND_OVER]:
@@ -74,7 +75,7 @@ def judge(memory: Floats, frame: Frame, lane: int, marks: Floats, options: Float
     if marks[PROPOSED] < max(4e-16 * abs(marks[TIME]), 1e-200):
         failure = layout.STEP_VANISHED if error == error else layout.NOT_A_NUMBER
         if error == error and not options[layout.ATOL] and _raise_floor(memory, frame, lane, marks):
-            failure, marks[PROPOSED] = 0, 1e-12 * abs(marks[TIME]) + 1e-100
+            failure, marks[PROPOSED] = 0, 1e-15 * abs(marks[TIME]) + 1e-199
     elif marks[STEPS] >= options[layout.MAX_STEPS] or (
         options[layout.HAND_OVER] and marks[STEPS] >= MOST_EXPLICIT_STEPS
     ):
@@ -86,9 +87,6 @@ def judge(memory: Floats, frame: Frame, lane: int, marks: Floats, options: Float
 
 @inner
 def _raise_floor(memory: Floats, frame: Frame, lane: int, marks: Floats) -> bool:
-    """A state that a threshold switches on from exactly 0 has no size to be accurate against. Lend it one, once."""
-    floor = 1e-4 * marks[FLOOR] / FLOOR_SHARE
-    if memory[frame.floor + lane] >= floor:
-        return False
-    memory[frame.floor + lane] = floor
-    return True
+    """A state that a threshold switches on from exactly 0 has no size to be accurate against. Lend it one."""
+    memory[frame.floor + lane] *= 100
+    return bool(memory[frame.floor + lane] < 1e13 * marks[FLOOR])

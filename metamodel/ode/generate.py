@@ -6,7 +6,6 @@ that is one larger system. Only these routines know that its Jacobian is block t
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
@@ -28,12 +27,6 @@ from metamodel.store import Store, content_key
 WRITTEN_OUT = 3000
 """A factorisation with more multiplications than this is done by loops over tables."""
 
-_GENERATOR = (
-    "compiled.machine",
-    "compiled.tape",
-    *(f"ode.{name}" for name in ("generate", "layout", "sparse", "switches", "tableaus")),
-)
-
 
 class Module:
     """A system's routines for one method, in memory, with the arrays that describe them to the integrator."""
@@ -54,7 +47,10 @@ class Module:
 @cache
 def _generator() -> str:
     """Code that another version generated is never used."""
-    sources = (Path(str(sys.modules[f"metamodel.{name}"].__file__)).read_bytes() for name in _GENERATOR)
+    package = Path(__file__).parents[1]
+    sources = (
+        file.read_bytes() for part in ("compiled", "formulas", "ode") for file in sorted(package.glob(f"{part}/*.py"))
+    )
     return content_key(llvmlite.__version__, *sources)
 
 
@@ -159,13 +155,14 @@ class _Generator:
         jacobian = tape.tangents(rates, {state: {index: tape.one} for index, state in enumerate(self.states)})
         pattern = Pattern([row.keys() for row in jacobian])
         matrix = {
-            (i, j): tape.subtract(tape.number((i == j) / GAMMA), tape.multiply(step, jacobian[i].get(j, tape.zero)))
-            for i, j in pattern.entries
+            (i, j): tape.subtract(tape.number((i == j) / GAMMA), tape.multiply(step, row.get(j, tape.zero)))
+            for i, row in enumerate(jacobian)
+            for j in {*row, i}
         }
         slots = {entry: slot for slot, entry in enumerate(pattern.entries, self.factors)}
         sides = [tape.load("x", index) for index in range(self.width)]
         if written_out := pattern.work + len(slots) <= WRITTEN_OUT:
-            matrix = pattern.factors(tape, matrix)
+            matrix = pattern.factors(tape, dict.fromkeys(slots, tape.zero) | matrix)
             solution = pattern.solution(tape, {entry: tape.load("fixed", slot) for entry, slot in slots.items()}, sides)
             routines["solve"] = Routine([("x", row, solution[row]) for row in pattern.order[::-1]], divisible=False)
         else:

@@ -63,7 +63,7 @@ def integrate(
     )
     # fmt: on
     frame = step.frame_of(header)
-    _loop(work, frame, aligned(frame.end + frame.length), np.full(LANES, -1), np.zeros((LANES, MARKS + 3)))
+    _loop(work, frame, aligned(frame.scratch + frame.length), np.full(LANES, -1), np.zeros((LANES, MARKS + 3)))
     return int((records[:, STATUS] != layout.DONE).sum())
 
 
@@ -194,7 +194,7 @@ def _report(work: Work, frame: Frame, memory: Floats, runs: Indices, marks: Floa
                     memory[uint64(frame.fraction + lane)] = (times[index] - start) / h if h else 0.0
         if not due:
             return
-        step.observe(memory, frame, work.header, work.tableau, work.observed, frame.end)
+        step.observe(memory, frame, work.header, work.tableau, work.observed)
         for lane in range(LANES):
             if due >> lane & 1:
                 run, index, finite = uint64(runs[lane]), uint64(marks[lane, REPORTED]), True

@@ -28,6 +28,6 @@ CAUSES = {
     TOO_MANY_STEPS: "the solver used up its max_steps",
     STEP_VANISHED: "the solution blows up, or changes too fast to follow",
     NOT_A_NUMBER: "a state or a rate is not a finite number",
-    BAD_OUTPUT: "an output is not a finite number",
+    BAD_OUTPUT: "{}the output {} is not a finite number",
     UNSTEADY: "it reaches no steady state",
 }

@@ -49,7 +49,11 @@ def standstill(first: Floats, duration: float) -> Floats:
     """One segment of the given length, in which time and the inputs stay as the `first` starts, before any switch."""
     settings = first[:, :1].copy()
     start = settings[0, 0, layout.START - layout.KIND]
-    for setting, value in ((layout.PHASE, start), (layout.CLOCK, 0.0), (layout.END, start + duration)):
+    for setting, value in (
+        (layout.PHASE, start - 1e-12 * abs(start) - 1e-100),
+        (layout.CLOCK, 0.0),
+        (layout.END, start + duration),
+    ):
         settings[..., setting - layout.KIND] = value
     settings[..., layout.INPUTS - layout.KIND + 1 :: 2] = 0.0
     return settings

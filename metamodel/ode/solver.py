@@ -46,6 +46,7 @@ class Settings(NamedTuple):
     method: str
     max_steps: int
     max_step: float | None
+    has_fallback: bool
 
 
 class Solution(NamedTuple):
@@ -55,6 +56,8 @@ class Solution(NamedTuple):
     """By run, output and time."""
     derivatives: Floats
     """By run, parameter, output and time."""
+    outputs: tuple[str, ...]
+    times: Floats
     records: Floats
     """How each run ended; see `layout`."""
     stiff: int
@@ -76,7 +79,15 @@ class Solution(NamedTuple):
         status = [OK] * len(self.records)
         for run in np.flatnonzero(~self.ok):
             code, time = self.records[run, [layout.STATUS, layout.TIME]]
-            status[run] = layout.CAUSES[int(code)] + ("" if code == layout.UNSTEADY else f", at time {time:.6g}")
+            cause = layout.CAUSES[int(code)]
+            if code == layout.BAD_OUTPUT:
+                blocks = np.concatenate([self.values[run, None], self.derivatives[run]])
+                moment, block, output = np.argwhere(~np.isfinite(blocks.transpose(2, 0, 1)))[0]
+                time, cause = (
+                    self.times[moment],
+                    cause.format(("a derivative of " if block else ""), self.outputs[output]),
+                )
+            status[run] = cause if code == layout.UNSTEADY else f"{cause}, at time {time:.6g}"
         return status
 
 
@@ -95,8 +106,8 @@ class Solver:
         self._switches = switches = Switches(equations)
         if switches.unlocated and not settings.max_step:
             raise UnlocatedSwitchError(
-                f"the solver cannot tell when {switches.unlocated[0]!s:.80} switches, and might step over it. "
-                "Use events, an input or comparisons such as time > 5, or give a 'max_step' that is shorter than any pulse."
+                f"the solver cannot tell when {switches.unlocated[0]!s:.80} switches, and might "
+                "step over it. Use events, an input or comparisons such as time > 5, or give a 'max_step' that is shorter than any pulse."
             )
         if timing := [name for name in derivatives if name in switches.parameters]:
             raise InputError(f"{timing[0]} sets the time of an event or a switch. Ask for derivatives in the others.")
@@ -148,7 +159,7 @@ class Solver:
             settings[:, 0, 0] = layout.NO_JUMP
         stiff = self._solve(values, settings, moments, records, results)
         blocks = results.reshape(len(values), header[layout.BLOCKS], len(self.outputs), len(moments))
-        return Solution(blocks[:, 0], blocks[:, 1:], records, stiff)
+        return Solution(blocks[:, 0], blocks[:, 1:], self.outputs, moments, records, stiff)
 
     def _segments(self, values: Floats, inputs: Mapping[str, Signal], end: float) -> Floats:
         if self._usual and self._usual[0] == end:
@@ -165,7 +176,7 @@ class Solver:
 
     def _solve(self, values: Floats, settings: Floats, times: Floats, records: Floats, results: Floats) -> int:
         """Try the explicit method, then give the stiff one the runs that it hands over. Returns their number."""
-        rtol, atol, method, max_steps, max_step = self.settings
+        rtol, atol, method, max_steps, max_step, has_fallback = self.settings
         if max_step is None:
             span = times[-1] - self.equations.start if self._switches.follows_time and len(times) else 0.0
             max_step = span / STEPS_THROUGH_TIME or math.inf
@@ -179,6 +190,9 @@ class Solver:
             remaining = int((records[:, layout.STATUS] == layout.HANDED_OVER).sum())
         if remaining:
             module, options[layout.HAND_OVER] = self.module(True), False
+            states = len(self.equations.rates)
+            if has_fallback and states > 100 and module.work * 30 > states**3 * len(values):
+                raise TooDenseError(f"the LU factors of its {states:,} states are nearly dense")
             integrate(module.header, tableaus.STIFF, module.observed, module.rows, module.columns, *shared)
         return remaining
 

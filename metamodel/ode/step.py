@@ -44,7 +44,8 @@ class Frame(NamedTuple):
     """Two vectors: the ratio of their entries estimates (hλ)² for the dominant eigenvalue."""
     accepted: int
     fraction: int
-    end: int
+    scratch: int
+    """As long as the vector. It comes last."""
 
 
 @inner
@@ -87,6 +88,8 @@ def stiff_stages(
 ) -> None:
     """One factorisation serves every stage, and every block of derivatives."""
     h, factors = load(memory, H), header[layout.FACTORS] * LANES
+    for entry in range(len(columns)):  # the entries that fill in
+        store(memory, factors + entry * LANES, 0.0)
     call(header[layout.LINEARISE], memory, frame.y, frame.new)
     if len(rows):
         sparse.factorise(memory, factors, frame.new, rows, columns)
@@ -135,6 +138,7 @@ def measure(memory: Floats, frame: Frame, blocks: int, tableau: Floats, rtol: fl
                 peak = larger(new, load(memory, frame.peaks + i))
                 tolerance = floor + rtol * larger(new, larger(load(memory, frame.y + at), share * peak))
                 store(memory, frame.tolerances + i, floor + rtol * peak)
+                store(memory, frame.scratch + i, tolerance)
             else:  # the effect of a relative change in the parameter, against the state's largest size
                 tolerance = scale * load(memory, frame.tolerances + i) + rtol * larger(new, 0.0)
             worst, check = larger(error / tolerance, worst), check + (new + error) * 0.0
@@ -146,7 +150,7 @@ def measure_stiffness(memory: Floats, frame: Frame, tableau: Floats) -> None:
     """The last two explicit stages are at the same time, so the change of the rates shows an eigenvalue."""
     rates = states = splat(0.0)
     for i in range(0, frame.states, LANES):
-        at, gap, weight = frame.stage + i, splat(0.0), 1.0 / load(memory, frame.tolerances + i)
+        at, gap, weight = frame.stage + i, splat(0.0), 1.0 / load(memory, frame.scratch + i)
         for j in range(6):
             gap = gap + (tableau[B, j] - tableau[A + 5, j]) * load(memory, at + j * frame.length)
         change = (load(memory, at + 6 * frame.length) - load(memory, at + 5 * frame.length)) * weight
@@ -156,7 +160,7 @@ def measure_stiffness(memory: Floats, frame: Frame, tableau: Floats) -> None:
 
 
 @inner
-def observe(memory: Floats, frame: Frame, header: Indices, tableau: Floats, observed: Indices, scratch: int) -> None:
+def observe(memory: Floats, frame: Frame, header: Indices, tableau: Floats, observed: Indices) -> None:
     """The outputs at a `fraction` of the step, from the method's dense output."""
     theta = load(memory, frame.fraction)
     for j in range(STAGES):
@@ -170,8 +174,8 @@ def observe(memory: Floats, frame: Frame, header: Indices, tableau: Floats, obse
             stage = load(memory, frame.stage + j * frame.length + index * LANES)
             change = change + load(memory, frame.weights + j * LANES) * stage
         start = load(memory, frame.y + index * LANES)
-        store(memory, scratch + index * LANES, where(theta * load(memory, H), start + change, start))
-    call(header[layout.OBSERVE], memory, scratch, frame.outputs)
+        store(memory, frame.scratch + index * LANES, where(theta * load(memory, H), start + change, start))
+    call(header[layout.OBSERVE], memory, frame.scratch, frame.outputs)
 
 
 @inner
