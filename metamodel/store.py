@@ -49,6 +49,9 @@ class Store:
 
     def put(self, key: str, arrays: Mapping[str, ArrayLike]) -> bool:
         """Keep an entry. Returns whether the disk took it."""
-        with suppress(InputError), replacing(self.folder / f"{key}.npz") as stream:
-            np.savez(stream, allow_pickle=False, **arrays)
-        return (self.folder / f"{key}.npz").is_file()
+        try:
+            with replacing(self.folder / f"{key}.npz") as stream:
+                np.savez(stream, allow_pickle=False, **arrays)
+        except InputError:
+            return False
+        return True

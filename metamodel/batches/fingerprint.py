@@ -14,13 +14,14 @@ import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
-from types import CodeType, FunctionType, MappingProxyType, ModuleType
+from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
+from metamodel.errors import InputError
 from metamodel.store import content_key
 
 # Python fills these in on a class, some only when it is first pickled, and some with line numbers.
@@ -29,20 +30,31 @@ _BOOKKEEPING = {"__dict__", "__weakref__", "__slotnames__", "__firstlineno__", "
 
 def fingerprint(*values: object) -> str:
     """A digest of the values. It follows a function into the user's code and data, and stops at installed libraries."""
-    return _Walk().digest(values)
+    try:
+        return _Walk().digest(values)
+    except (RecursionError, OSError) as error:
+        raise InputError(
+            f"cannot tell whether the model has changed ({error}), so its runs cannot be kept. "
+            "Build deeply nested objects inside the function, or leave 'keep' out."
+        ) from None
 
 
-def files_in(paths: Iterable[Path]) -> list[Path]:
+def _files_in(paths: Iterable[Path]) -> list[Path]:
     """The files among `paths`, and those in the folders among them."""
     found = (file for path in paths for file in ([path] if path.is_file() else sorted(path.rglob("*"))))
     return [file for file in found if file.is_file() and "__pycache__" not in file.parts]
+
+
+def file_stamps(paths: Iterable[Path]) -> list[tuple[int, int]]:
+    """The size and age of each file, which show an edit without reading it."""
+    return [(status.st_size, status.st_mtime_ns) for status in map(Path.stat, _files_in(paths))]
 
 
 def file_digests(paths: Iterable[Path]) -> list[tuple[str, str]]:
     """The name and the digest of each file, but not its place, so that a project can move."""
     digests = []
     for path in paths:
-        for file in files_in([path]):
+        for file in _files_in([path]):
             with file.open("rb") as stream:
                 digests.append(
                     (file.relative_to(path.parent).as_posix(), hashlib.file_digest(stream, "sha256").hexdigest())
@@ -99,6 +111,10 @@ class _Walk:
                 return value.__module__, value.__qualname__, _version(value.__module__)
             case type():
                 return value.__bases__, {name: own for name, own in vars(value).items() if name not in _BOOKKEEPING}
+            case MethodType():
+                return value.__func__, value.__self__
+            case partial():
+                return value.func, value.args, value.keywords
             case property():
                 return value.fget, value.fset
             case cached_property():
@@ -107,7 +123,10 @@ class _Walk:
 
 
 def _version(module: str) -> str:
-    return str(getattr(sys.modules.get(module.partition(".")[0]), "__version__", ""))
+    """A package's version and when it was installed, since people reinstall their own under the same version."""
+    package = sys.modules.get(module.partition(".")[0])
+    file = Path(getattr(package, "__file__", None) or "")
+    return f"{getattr(package, '__version__', '')} {file.is_file() and is_installed(module) and file.stat().st_mtime}"
 
 
 def _function_parts(function: FunctionType) -> Iterator[object]:
@@ -154,4 +173,4 @@ def _object_parts(value: Any) -> Iterable[object]:
         reducer = copyreg.dispatch_table.get(type(value))
         reduced: Any = reducer(value) if reducer else value.__reduce_ex__(4)
         return [type(value), *(list(part) if isinstance(part, Iterator) else part for part in reduced)]
-    return [type(value)]
+    return type(value), getattr(value, "__dict__", None)

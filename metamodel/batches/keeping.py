@@ -13,6 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from metamodel.batches.run import Result, Run, Task
+from metamodel.errors import InputError
 from metamodel.input_models.batch import Batch
 from metamodel.input_models.signal import Floats
 from metamodel.store import Store, content_key
@@ -80,19 +81,24 @@ class Keeper:
     def keep(self, finished: Mapping[int, Result]) -> None:
         """Take note of runs that have just finished."""
         self.unsaved |= finished
-        elapsed = time.monotonic() - self.started
-        if (
-            not self.store
-            and elapsed > RESCUE_AFTER
-            and 0 < len(self.unsaved) < min(self.batch.runs, RESCUE_RATE * elapsed)
-        ):
-            self.store = Store.cache(f"runs/{time.strftime('%Y-%m-%d-%H%M')}-{secrets.token_hex(3)}")
-            notice = "If this batch of %s is stopped, resume it with keep=%r."
-            logging.getLogger("metamodel").warning(notice, self.task.name, str(self.store.folder))
+        if not self.store and not self.refused and (elapsed := time.monotonic() - self.started) > RESCUE_AFTER:
+            self._rescue(elapsed)
         while self.store and self.unsaved:
             index, result = self.unsaved.popitem()
             if not isinstance(result, str):
                 self.save(self.key(index), result)
+
+    def _rescue(self, elapsed: float) -> None:
+        if not 0 < len(self.unsaved) < min(self.batch.runs, RESCUE_RATE * elapsed):
+            return
+        try:
+            self.key(0)
+        except (InputError, OSError):
+            self.refused = True
+            return
+        self.store = Store.cache(f"runs/{time.strftime('%Y-%m-%d-%H%M')}-{secrets.token_hex(3)}")
+        notice = "If this batch of %s is stopped, resume it with keep=%r."
+        logging.getLogger("metamodel").warning(notice, self.task.name, str(self.store.folder))
 
     def finish(self) -> None:
         """Remove what was saved only in case of a kill."""

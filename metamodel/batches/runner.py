@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Generator, Sequence
-from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import closing
 from numbers import Integral
 
@@ -79,13 +79,13 @@ def _round(workers: Workers, queue: deque[int], limit: int | None) -> Generator[
             for future in wait(running, timeout=0.5, return_when=FIRST_COMPLETED).done:
                 chunk = running.pop(future)
                 try:
-                    results, seconds = future.result()
-                except (Exception, CancelledError) as error:
+                    done = future.result()
+                except Exception as error:
                     lost |= dict.fromkeys(chunk, f"its worker crashed or was lost ({type(error).__name__})")
                     continue
-                finished |= zip(chunk, results, strict=False)
-                queue.extendleft(reversed(chunk[len(results) :]))
-                size = max(1, int(0.8 * CHUNK_SECONDS * len(results) / max(seconds, 1e-5)))
+                finished |= zip(chunk, done.results, strict=False)
+                queue.extendleft(reversed(chunk[len(done.results) :]))
+                size = max(1, int(0.8 * CHUNK_SECONDS * len(done.results) / max(done.seconds, 1e-5)))
             yield finished
     except BaseException:
         workers.cancel(list(running))

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import atexit
 import os
+import pickle
 import secrets
 import tempfile
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor, wait
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from metamodel.batches.run import Result, Run, Task, Work, attempt, cause
 from metamodel.errors import InputError
@@ -24,8 +26,21 @@ from metamodel.input_models.batch import Batch
 CHUNK_SECONDS = 0.2
 """A worker reports after this long, so that a kill loses little, and costly runs never queue behind each other."""
 
-Chunk = tuple[list[Result], float]
-"""The results of the first runs of a chunk, and the seconds that they took."""
+
+@dataclass(frozen=True)
+class Chunk:
+    """The results of the first runs of a chunk, and the seconds that they took."""
+
+    results: list[Result]
+    seconds: float = 0.0
+
+    def __reduce__(self) -> tuple[Callable[[bytes], Chunk], tuple[bytes]]:
+        # Dask would send each small array as a message frame of its own.
+        return _chunk, (pickle.dumps((self.results, self.seconds)),)
+
+
+def _chunk(data: bytes) -> Chunk:
+    return Chunk(*pickle.loads(data))
 
 
 class Workers:
@@ -67,10 +82,10 @@ class Workers:
         inputs = {name: signal.of(rows) for name, signal in batch.inputs.items()}
         part = replace(batch, runs=len(rows), parameters=parameters, inputs=inputs)
         try:
-            return self.executor.submit(_run_chunk, self.work, part, indices, self.stop)
+            return self.executor.submit(_run_chunk, self.work, part, rows, self.stop)
         except BrokenExecutor:
             self._renew()
-            return self.executor.submit(_run_chunk, self.work, part, indices, self.stop)
+            return self.executor.submit(_run_chunk, self.work, part, rows, self.stop)
 
     def _renew(self) -> None:
         """One crash breaks a pool of processes for good, so the batch goes on in another like it."""
@@ -135,17 +150,17 @@ def _unpacked(packed: bytes) -> Work:
     return work
 
 
-def _run_chunk(work: Work | bytes, part: Batch, indices: Sequence[int], stop: Path) -> Chunk:
+def _run_chunk(work: Work | bytes, part: Batch, indices: NDArray[np.intp], stop: Path) -> Chunk:
     results: list[Result] = []
     if stop.exists():
-        return results, 0.0
+        return Chunk([])
     try:
         work = _unpacked(work) if isinstance(work, bytes) else work
     except Exception as error:
-        return [f"a worker cannot load the model ({cause(error)})"] * len(indices), 0.0
+        return Chunk([f"a worker cannot load the model ({cause(error)})"] * len(indices))
     start = time.perf_counter()
-    for row, index in enumerate(indices):
+    for row, index in enumerate(indices.tolist()):
         results.append(attempt(work, Run.of(part, row, index, stop)))
         if time.perf_counter() - start > CHUNK_SECONDS:
             break
-    return results, time.perf_counter() - start
+    return Chunk(results, time.perf_counter() - start)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from numbers import Real
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -45,6 +45,7 @@ class Function(Simulator):
 
     positional: ClassVar[tuple[str, ...]] = ("name", "function")
 
+    kind: Literal["function"] = "function"
     function: Annotated[Source, PlainValidator(as_source), PlainSerializer(lambda source: str(name_of(source)))]
     vectorised: bool = False
     files: tuple[File, ...] = ()
@@ -102,7 +103,6 @@ class Function(Simulator):
 
     def run(self, batch: Batch) -> Outcome:
         with at(self.name):
-            # A file is read again for each batch, so that an edit to it counts.
             call = self._bind()
             if batch.times is None and call.supplied.get("times"):
                 raise InputError("the function takes 'times'. Give them, to simulate or in the model.")
