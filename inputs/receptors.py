@@ -12,10 +12,10 @@ from metamodel import Input, LogUniform, Ode, Output, Parameter, Reaction, State
 
 
 def _parameters(values: Mapping[str, float], on: Collection[str], off: Collection[str]) -> dict[str, Parameter]:
-    ranges = dict.fromkeys(on, (1e-4, 1.0)) | dict.fromkeys(off, (1e-6, 1.0))
+    ranges = {name: (value / 100, value * 100) for name, value in values.items()}
+    ranges |= dict.fromkeys(on, (1e-4, 1.0)) | dict.fromkeys(off, (1e-6, 1.0))
     return {
-        name: Parameter(value, prior=LogUniform(*ranges.get(name, (value / 100, value * 100))))
-        for name, value in values.items()
+        name: Parameter(values[name], prior=LogUniform(lower=low, upper=high)) for name, (low, high) in ranges.items()
     }
 
 

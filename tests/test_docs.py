@@ -5,20 +5,31 @@ from pathlib import Path
 import pytest
 
 import metamodel.graph.metamodel
+import metamodel.input_models.ode
 import metamodel.networks.network
 
 ROOT = Path(__file__).parents[1]
 
 
+def examples(page):
+    namespace = {}
+    exec("\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)), namespace)
+    return namespace
+
+
 @pytest.mark.parametrize("page", ["README.md", "docs/metamodels.md"])
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    namespace = {}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)), namespace)
-    assert "conflict" not in set(namespace["posterior"].conflicts().verdict)
+    assert "conflict" not in set(examples(page)["posterior"].conflicts().verdict)
 
 
-@pytest.mark.parametrize("module", [metamodel.graph.metamodel, metamodel.networks.network])
+@pytest.mark.parametrize("page", ["docs/input-models.md", "docs/odes.md"])
+def test_the_simulations_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert examples(page)["runs"].ok.all()
+
+
+@pytest.mark.parametrize("module", [metamodel.graph.metamodel, metamodel.input_models.ode, metamodel.networks.network])
 def test_the_examples_in_docstrings_hold(module):
     failed, attempted = doctest.testmod(module)
     assert attempted > failed == 0

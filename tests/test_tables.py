@@ -432,3 +432,10 @@ def test_a_heading_with_a_unit_counts_in_a_series_and_in_comparisons():
     micro, milli = (Dataset.from_frame(pd.Series([1.0], index=[5], name=name)) for name in ("x_uM", "x_mM"))
     assert micro != milli
     assert micro.in_units("mM", None).values == pytest.approx(1e-3)
+
+
+@pytest.mark.parametrize("header", ["time,x_uM,sd_uM", "time,x_uM,x_sd"])
+def test_a_column_that_may_be_the_sd_is_not_ignored(tmp_path, header):
+    (tmp_path / "data.csv").write_text(f"{header}\n0,1,0.1\n")
+    with pytest.raises(InputError, match="may be the sd of 'x_uM'"):
+        Dataset.read(tmp_path / "data.csv", column="x_uM")

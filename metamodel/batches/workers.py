@@ -54,13 +54,7 @@ class Workers:
         self.own = given is None
         if given is None:
             given = ThreadPoolExecutor(cores()) if task.threads else _ThisProcess()
-        elif hasattr(given, "get_executor"):
-            given = given.get_executor()
-        elif isinstance(given, type) or not hasattr(given, "submit"):
-            raise InputError(
-                f"the executor is {given!r:.60}. Give one such as ProcessPoolExecutor(4), or a Dask Client."
-            )
-        self.executor: Executor = given
+        self.executor = given = as_executor(given)
         self.work = task.work if isinstance(given, ThreadPoolExecutor | _ThisProcess) else _packed(task)
 
     def __str__(self) -> str:
@@ -115,6 +109,14 @@ class Workers:
         """Shut down an executor that is not the user's."""
         if self.own:
             self.executor.shutdown()
+
+
+def as_executor(given: Any) -> Executor:
+    """The executor itself, or that of a Dask client."""
+    if isinstance(given, type) or not hasattr(given, "submit"):
+        raise InputError(f"the executor is {given!r:.60}. Give one such as ProcessPoolExecutor(4), or a Dask Client.")
+    executor: Executor = given.get_executor() if hasattr(given, "get_executor") else given
+    return executor
 
 
 def cores() -> int:

@@ -48,7 +48,7 @@ def assign(table: Table, column: str | None, name: str | None) -> Roles:
     others = {position: fold(heading) for position, heading in enumerate(table.names)}
     values = _named_values(table, others, column, name)
     others = {position: heading for position, heading in others.items() if position not in values}
-    time, time_unit = _time(table, others)
+    time, time_unit = find_time(table, others)
     others = {position: heading for position, heading in others.items() if position != time}
     if time is None:
         _check_static(table, others, values)
@@ -95,7 +95,7 @@ def _named_values(table: Table, headings: dict[int, str], column: str | None, na
     return standard or own or bare
 
 
-def _time(table: Table, others: dict[int, str]) -> tuple[int | None, str | None]:
+def find_time(table: Table, others: dict[int, str]) -> tuple[int | None, str | None]:
     """The time column, and the unit that is part of a name such as "time_min"."""
     found = _matching(others, _TIME) or _matching(others, _TIME_AS_UNIT)
     # Beside "time" or "t", a column "T" is some other quantity.
@@ -154,6 +154,13 @@ def _sd(table: Table, others: dict[int, str], values: list[int]) -> int | None:
                 f"{table.label(position)} gives a spread, but only one column 'sd' is read. Name it 'sd' if it is the "
                 "standard deviation of each value's error, as the standard error of a mean is; otherwise convert it "
                 "(take the root of a variance) or remove it."
+            )
+    for position in [] if owners else _matching(others, rf"(?:{_SD})[ /,].+|.+[ .-](?:{_SD})"):
+        rest = re.sub(rf"\b(?:{_SD}|of)\b", "", others[position]).strip(" ./,-")
+        if not any(heading.startswith(rest) for other, heading in others.items() if other != position):
+            raise table.error(
+                f"{table.label(position)} may be the sd of {table.names[values[0]]!r}. If so, name it 'sd', with any "
+                "unit in brackets; if not, remove it."
             )
     found = [position for position, owner in owners.items() if not owner]
     rivals = [

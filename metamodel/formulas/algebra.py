@@ -16,7 +16,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "asin", "acos", "atan")},
     "max": np.maximum,
     "min": np.minimum,
-    "where": lambda condition, one, other: np.where(np.not_equal(condition, 0), one, other)[()],
+    "where": lambda condition, one, other: np.asarray(np.where(np.not_equal(condition, 0), one, other))[()],
 }
 ARGUMENTS = {"max": 2, "min": 2, "where": 3}
 """Of the functions that take more than one. `max` and `min` take any number more."""

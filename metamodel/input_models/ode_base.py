@@ -71,11 +71,11 @@ class OdeModel(Simulator):
         return self._solvers[key]
 
     def run(self, batch: Batch) -> Outcome:
-        from metamodel.ode.batches import run_batch
+        from metamodel.ode.batches import solve_batch
 
         if batch.times is None:
             raise InputError(f"say when to report {self.name}: give 'times', to simulate or in the model.")
-        return run_batch(self.solver(batch.outputs, batch.derivatives), batch, self.equilibrate)
+        return solve_batch(self.solver(batch.outputs, batch.derivatives), batch, self.equilibrate)
 
     def steady_state(
         self,
@@ -85,9 +85,9 @@ class OdeModel(Simulator):
         outputs: Iterable[str] | None = None,
         derivatives: bool | Iterable[str] = False,
     ) -> xr.Dataset:
-        """Where each run settles from its initial values, before any event or switch, with the inputs at their first values."""
-        from metamodel.ode.batches import run_batch
+        """Where each run settles before any event or switch, with the inputs held at their first values."""
+        from metamodel.ode.batches import solve_batch
 
         with at(self.name):
             batch = replace(self.batch(parameters, inputs, None, [self.start], outputs, derivatives), times=None)
-        return self.labelled(batch, run_batch(self.solver(batch.outputs, batch.derivatives), batch, True))
+        return self.labelled(batch, solve_batch(self.solver(batch.outputs, batch.derivatives), batch, True))

@@ -10,7 +10,7 @@ import numpy as np
 from metamodel.batches import Course
 from metamodel.data import Table
 from metamodel.data.header import fold
-from metamodel.data.roles import _time
+from metamodel.data.roles import find_time
 from metamodel.errors import InputError, unknown
 from metamodel.formulas.units import conversion
 from metamodel.input_models.signal import Floats
@@ -69,7 +69,7 @@ def outputs_in(
         raise table.error("there is a header, but no rows.")
     values = {name: _converted(table, column, table.units[column], units[name]) for name, column in columns.items()}
     others = {column: fold(name) for column, name in enumerate(table.names) if column not in columns.values()}
-    clock, named_unit = _time(table, others)
+    clock, named_unit = find_time(table, others)
     if clock is None or times is None:
         if len(table) > 1:
             fix = "no column 'time'. Add one" if clock is None else "no times were asked for. Give 'times'"

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
 import warnings
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from concurrent.futures import Executor
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
@@ -23,6 +25,7 @@ from metamodel.spec import Label, Real, Unit
 
 if TYPE_CHECKING:
     import xarray as xr
+    from distributed import Client
 
     from metamodel.networks import Network
 
@@ -117,7 +120,7 @@ class Simulator(InputModel):
         times: ArrayLike | None = None,
         outputs: Iterable[str] | None = None,
         derivatives: bool | Iterable[str] = False,
-        executor: Executor | None = None,
+        executor: Executor | Client | None = None,
         keep: str | Path | None = None,
     ) -> xr.Dataset:
         """Run the model once for each entry of the arrays in `parameters`. Those not given have their own values.
@@ -142,10 +145,12 @@ class Simulator(InputModel):
         derivatives: bool | Iterable[str] = False,
         *,
         seed: int = 0,
-        executor: Executor | None = None,
+        executor: Executor | Client | None = None,
         keep: str | Path | None = None,
     ) -> Batch:
         """Check the arguments of `simulate`, and fill in the defaults."""
+        if not isinstance(seed, Integral) or seed < 0:
+            raise InputError(f"the seed must be a whole number, 0 or more, but is {seed!r}.")
         moments = self._times(self.times if times is None else times)
         span = (0.0, 0.0) if moments is None else (moments[0] if self.start is None else self.start, moments[-1])
         given = {_known("input", name, self.inputs): value for name, value in (inputs or {}).items()}
@@ -194,9 +199,14 @@ class Simulator(InputModel):
         """The outcome as `simulate` returns it. Failures give a warning or, if there is nothing else, an error."""
         import xarray as xr
 
-        causes = Counter(status for status in outcome.status if status != OK)
+        # Where and when a run failed is its own; the cause is what runs have in common.
+        failures = [(re.split(r", at time | \(see ", status)[0], status) for status in outcome.status if status != OK]
+        causes, examples = Counter(cause for cause, _ in failures), dict(reversed(failures))
         if causes:
-            listing = "; ".join(f"{cause} ({count:,})" for cause, count in causes.most_common(3))
+            listing = "; ".join(
+                f"{examples[cause]}{f' (and {count - 1:,} like it)' if count > 1 else ''}"
+                for cause, count in causes.most_common(3)
+            )
             if causes.total() == batch.runs:
                 raise SimulationError(f"every run of {self.name} failed: {listing}")
             message = f"{causes.total():,} of {batch.runs:,} runs of {self.name} failed: {listing}"

@@ -1,1 +1,1 @@
-"""The compiled solver of ordinary differential equations. docs/ode-solver.md describes the methods."""
+"""The compiled solver of ordinary differential equations. docs/odes.md describes the methods."""

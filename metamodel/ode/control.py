@@ -11,7 +11,8 @@ from metamodel.compiled import inner
 from metamodel.compiled.lanes import LANES
 from metamodel.ode import layout
 from metamodel.ode.layout import FLOOR, MARKS, PROPOSED, STATUS, STEPS, TIME
-from metamodel.ode.step import Floats, Frame, H
+from metamodel.ode.sparse import Floats
+from metamodel.ode.step import Frame, H
 
 LAST_ERROR, REJECTED, STIFF_STEPS = MARKS, MARKS + 1, MARKS + 2
 """What the controller remembers, after a run's marks."""

@@ -16,7 +16,8 @@ from metamodel.compiled.lanes import LANES, call, store
 from metamodel.ode import layout, step
 from metamodel.ode.control import first_step, judge
 from metamodel.ode.layout import FLOOR, MARKS, PROPOSED, REPORTED, SEGMENT, STATUS, TIME
-from metamodel.ode.step import Floats, Frame, H, Indices
+from metamodel.ode.sparse import Floats, Indices
+from metamodel.ode.step import Frame, H
 
 END = layout.END * LANES
 

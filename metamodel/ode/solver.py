@@ -107,7 +107,8 @@ class Solver:
         if switches.unlocated and not settings.max_step:
             raise UnlocatedSwitchError(
                 f"the solver cannot tell when {switches.unlocated[0]!s:.80} switches, and might "
-                "step over it. Use events, an input or comparisons such as time > 5, or give a 'max_step' that is shorter than any pulse."
+                "step over it. Use events, an input or comparisons such as time > 5, "
+                "or give a 'max_step' that is shorter than any pulse."
             )
         if timing := [name for name in derivatives if name in switches.parameters]:
             raise InputError(f"{timing[0]} sets the time of an event or a switch. Ask for derivatives in the others.")

@@ -16,7 +16,8 @@ from metamodel.compiled import inner
 from metamodel.compiled.lanes import LANES, load, store
 from metamodel.compiled.tape import Tape
 
-Floats, Indices = NDArray[np.float64], NDArray[np.int64]
+Floats = NDArray[np.float64]
+Indices = NDArray[np.int64]
 
 
 class Pattern:

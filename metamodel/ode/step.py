@@ -4,16 +4,13 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-import numpy as np
 from numba import uint64
-from numpy.typing import NDArray
 
 from metamodel.compiled import inner
 from metamodel.compiled.lanes import LANES, call, larger, load, splat, store, where, zero_below
 from metamodel.ode import layout, sparse
+from metamodel.ode.sparse import Floats, Indices
 from metamodel.ode.tableaus import DENSE, ERROR, STAGES, A, B, C
-
-Floats, Indices = NDArray[np.float64], NDArray[np.int64]
 
 H = layout.STEP * LANES
 SHARE_OF_PEAK = 1e-6
