@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from metamodel.errors import InputError, unknown
+from metamodel.errors import InputError, at, unknown
 from metamodel.files.document import Document
 from metamodel.files.syntax import MAX_SIZE, YamlError, parse
 from metamodel.graph import Metamodel
+from metamodel.graph.metamodel import _models
+from metamodel.input_models import InputModel
 from metamodel.spec import FOLDER
 
 FORMAT = 1
@@ -20,8 +23,30 @@ def read_metamodel(path: str | Path, overrides: Mapping[str, Any] | None = None)
     return read_located(path, overrides or {})[0]
 
 
+def read_models(path: str | Path, overrides: Mapping[str, Any] | None = None) -> dict[str, InputModel]:
+    """The models in a metamodel file by name, each on its own. Its clock, couplers and evidence are not read."""
+    return read_models_located(path, overrides or {})[0]
+
+
 def read_located(path: str | Path, overrides: Mapping[str, Any]) -> tuple[Metamodel, Document]:
     """The metamodel, and the document that finds the lines of faults which only show later."""
+    with _opened(path, overrides) as document:
+        return Metamodel(**document.data), document
+
+
+def read_models_located(path: str | Path, overrides: Mapping[str, Any]) -> tuple[dict[str, InputModel], Document]:
+    """The models, and the document."""
+    with _opened(path, overrides) as document:
+        for key in document.data.keys() - Metamodel.model_fields.keys():
+            with at(key):
+                raise unknown("key", key, Metamodel.model_fields)
+        with at("models"):
+            return _models(document.data.get("models")), document
+
+
+@contextmanager
+def _opened(path: str | Path, overrides: Mapping[str, Any]) -> Iterator[Document]:
+    """The file's data. Within the block, paths are relative to the file and faults get their line."""
     file = Path(path).expanduser()
     try:
         data, lines = parse(_text(file))
@@ -40,7 +65,7 @@ def read_located(path: str | Path, overrides: Mapping[str, Any]) -> tuple[Metamo
         with document.located():
             _check_format(data.pop("format", FORMAT))
             data.setdefault("name", file.stem)
-            return Metamodel(**data), document
+            yield document
     finally:
         FOLDER.reset(token)
 
