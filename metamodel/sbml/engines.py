@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from metamodel.batches.workers import as_executor
 from metamodel.errors import InputError
 from metamodel.formulas import Name, evaluate, names
 from metamodel.input_models.batch import OK, Batch, Outcome
@@ -15,10 +16,11 @@ from metamodel.sbml.preparation import Preparation
 from metamodel.sbml.source import Source
 
 if TYPE_CHECKING:
+    from metamodel.ode.switches import Switches
     from metamodel.sbml.model import Sbml
 
 STEPS = 1000
-"""A trigger that turns true and false again within one step is missed, so by default a run has at least this many."""
+"""A trigger or pulse that comes and goes within one step is missed, so a run that may have one takes this many."""
 
 
 def installed() -> bool:
@@ -42,6 +44,8 @@ def obstacle(model: Sbml) -> str | None:
 
 def run_elsewhere(model: Sbml, batch: Batch, reason: str) -> Outcome:
     """Do a batch on libroadrunner, which the outcome names with the `reason`."""
+    from metamodel.ode.switches import Switches
+
     if model.engine == "compiled":
         raise InputError(f"the compiled solver cannot run this model, since {reason}. Use 'engine: auto'.", ("engine",))
     if not installed():
@@ -54,18 +58,21 @@ def run_elsewhere(model: Sbml, batch: Batch, reason: str) -> Outcome:
 
     formulas = {name: (name in model.outputs and model.outputs[name].formula) or Name(name) for name in batch.outputs}
     reported = sorted({symbol.name for formula in formulas.values() for symbol in names(formula)} - {"time"})
-    prepared = _prepare(model, batch)
+    switches = Switches(model.translation.equations)
+    prepared = _prepare(model, batch, switches)
     ids = [prepared.report(model.translation.quantities[name]) for name in reported]
+    watchful = model.translation.obstacles or switches.follows_time or switches.unlocated
     options = {
         "stiff": model.method != "explicit",
         "maximum_num_steps": min(model.max_steps, 2**31 - 1),
-        "maximum_time_step": model.max_step or float(batch.times[-1]) / STEPS,
+        "maximum_time_step": model.max_step or (float(batch.times[-1]) / STEPS if watchful else 0.0),
     }
     source = Source(model.file, prepared.text())
     job = Job(
         source, list(prepared.constants), ids, _resettable(model, batch), batch.times, model.rtol, model.atol, options
     )
-    table, status = job.run(np.array([*prepared.constants.values()]).reshape(-1, batch.runs).T, batch.executor)
+    executor = batch.executor and as_executor(batch.executor)
+    table, status = job.run(np.array([*prepared.constants.values()]).reshape(-1, batch.runs).T, executor)
 
     known = {"time": batch.times} | {name: table[:, index] for index, name in enumerate(reported)}
     with np.errstate(all="ignore"):
@@ -79,9 +86,7 @@ def run_elsewhere(model: Sbml, batch: Batch, reason: str) -> Outcome:
     return Outcome(values, status, f"libroadrunner, since {reason}")
 
 
-def _prepare(model: Sbml, batch: Batch) -> Preparation:
-    from metamodel.ode.switches import Switches
-
+def _prepare(model: Sbml, batch: Batch, switches: Switches) -> Preparation:
     own, prepared = model.translation, Preparation(model.source, batch.runs)
     if own.diluted:
         raise model.source.error(
@@ -94,7 +99,6 @@ def _prepare(model: Sbml, batch: Batch) -> Preparation:
             prepared.set(own.slots[name].quantity, values)
     for name, signal in batch.inputs.items():
         prepared.drive(own.quantities[name], signal)
-    switches = Switches(own.equations)
     with np.errstate(all="ignore"):
         for moment in switches.moments(batch.parameters)[: len(switches.times)]:
             prepared.stop_at(moment)
