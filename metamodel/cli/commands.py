@@ -98,6 +98,29 @@ def graph(
     say(f"The graph is in {out}")
 
 
+@app.command()
+def simulate(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="An SBML file, or a metamodel file.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the results.")],
+    until: Annotated[float | None, typer.Option(metavar="T", help="The last time, in the model's unit.")] = None,
+    points: Annotated[int | None, typer.Option(metavar="N", help="The number of times up to T. [default: 101]")] = None,
+    model: Annotated[str | None, typer.Option(metavar="NAME", help="Which model, if the file has several.")] = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Change an SBML parameter or option, or a path in the file."),
+    ] = None,
+    seed: Annotated[int, typer.Option(min=0, metavar="N", help="The seed of a stochastic model.")] = 0,
+) -> None:
+    """Run one model alone, and write its trajectories.
+
+    The exit status is 0 when done, 2 for bad input, and 3 if the run failed.
+    """
+    from metamodel.cli.simulating import simulate_file
+
+    if not simulate_file(file, model, settings or [], until, points, seed, out):
+        raise typer.Exit(FAILED_DIAGNOSTIC)
+
+
 @app.command("list")
 def list_plugins() -> None:
     """List the studies and plugins that are installed."""

@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from metamodel.cli.target import Target
-from metamodel.cli.terminal import Stages, say
-from metamodel.files.folder import KeptFileWarning
+from metamodel.cli.terminal import Stages, counted, plain_warnings, say
 from metamodel.files.record import Provenance
 from metamodel.files.results import results_folder, save_results
 from metamodel.inference import DiagnosticWarning, Posterior
@@ -18,10 +17,8 @@ MAX_FINDINGS = 5
 
 def run_target(target: Target, seed: int, out: Path) -> bool:
     """Infer, save and summarise. Returns whether the diagnostics passed."""
-    with warnings.catch_warnings(), Stages() as announce:
-        warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}", error=True)
+    with plain_warnings(), Stages() as announce:
         warnings.simplefilter("ignore", DiagnosticWarning)  # the summary says it
-        warnings.simplefilter("always", KeptFileWarning)
 
         provenance = Provenance.of(target.metamodel, target.file, **target.settings)
         results_folder(target.metamodel, out, provenance)
@@ -46,7 +43,7 @@ def run_target(target: Target, seed: int, out: Path) -> bool:
 
 def _summary(posterior: Posterior) -> Iterator[str]:
     graph, conflicts = posterior.graph, posterior.conflicts()
-    size = f"{_counted(len(posterior.metamodel.models), 'model')}, {_counted(len(graph.shown), 'variable')}"
+    size = f"{counted(len(posterior.metamodel.models), 'model')}, {counted(len(graph.shown), 'variable')}"
     evidence = f", log evidence {posterior.log_evidence:.8g}" if posterior.metamodel.evidence else ""
     yield f"{posterior.metamodel.name}: {size}, {posterior.engine} engine{evidence}"
 
@@ -57,7 +54,7 @@ def _summary(posterior: Posterior) -> Iterator[str]:
     tested = int((conflicts["verdict"] != "untestable").sum())
     yield from _findings("Conflict", found, "conflicts.csv")
     if not found:
-        yield f"No conflict in {_counted(tested, 'test')}" if tested else "Nothing can be tested for conflict"
+        yield f"No conflict in {counted(tested, 'test')}" if tested else "Nothing can be tested for conflict"
     outside = [
         f"{row.variable} is {'below' if row.side == 'lower' else 'above'} {f'{row.bound:g} {row.unit}'.strip()} "
         f"with probability {row.probability:.2g}"
@@ -71,7 +68,3 @@ def _findings(heading: str, findings: list[str], table: str) -> Iterator[str]:
     yield from (f"{heading}: {finding}" for finding in findings[:MAX_FINDINGS])
     if len(findings) > MAX_FINDINGS:
         yield f"  and {len(findings) - MAX_FINDINGS} more, in {table}"
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"

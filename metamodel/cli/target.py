@@ -34,7 +34,7 @@ class Target:
 
 def load(target: str, settings: Sequence[str]) -> Target:
     """A study comes before a file of the same name, which ``./name`` reaches."""
-    overrides, file = _overrides(settings), Path(target).expanduser()
+    overrides, file = parse_overrides(settings), Path(target).expanduser()
     if target in plugins.installed("studies"):
         kind = plugins.load("studies", target)
         if not (isinstance(kind, type) and issubclass(kind, Study)):
@@ -50,7 +50,8 @@ def load(target: str, settings: Sequence[str]) -> Target:
     return Target(*read_located(target, overrides), overrides, file=file)
 
 
-def _overrides(settings: Sequence[str]) -> dict[str, str]:
+def parse_overrides(settings: Sequence[str]) -> dict[str, str]:
+    """The value of each ``--set``, by its key."""
     overrides: dict[str, str] = {}
     for setting in settings:
         key, equals, value = setting.partition("=")

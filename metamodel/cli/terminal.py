@@ -5,7 +5,9 @@ from __future__ import annotations
 import re
 import sys
 import threading
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 # Control characters can move the cursor or retitle the window, and these marks reverse the direction of the text.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -17,6 +19,22 @@ def say(line: str, *, error: bool = False) -> None:
     encoding = getattr(stream, "encoding", None) or "utf-8"
     line = _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], line)
     print(line.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+
+
+def counted(count: int, noun: str) -> str:
+    """As in ``1 model`` and ``2 models``."""
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+@contextmanager
+def plain_warnings() -> Iterator[None]:
+    """Show each warning as one line, with no source code."""
+    from metamodel.files.folder import KeptFileWarning
+
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}", error=True)
+        warnings.simplefilter("always", KeptFileWarning)
+        yield
 
 
 class Stages:

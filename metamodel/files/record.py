@@ -20,7 +20,6 @@ from metamodel.files.folder import RECORD, digest, listing
 if TYPE_CHECKING:
     from metamodel.graph import Metamodel
     from metamodel.inference import Posterior
-    from metamodel.input_models import InputModel
 
 FORMAT = 1
 DISTRIBUTIONS = ("bayesian-metamodel", "numpy", "scipy", "numba", "pandas", "xarray", "pint")
@@ -35,7 +34,7 @@ class Provenance:
     settings: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, metamodel: Metamodel | InputModel, file: Path | None = None, **settings: Any) -> Self:
+    def of(cls, metamodel: Metamodel, file: Path | None = None, **settings: Any) -> Self:
         """Take the digests now. Only the name of each file is recorded, since its folder is particular to a machine."""
         files, content = {"file": file} if file else {}, hashlib.sha256()
         for place, value in _leaves(metamodel, ()):
