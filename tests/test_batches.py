@@ -141,7 +141,7 @@ def test_what_cannot_run_is_refused_at_once():
     with pytest.raises(InputError, match="the executor is 4"):
         model(lambda: 1).simulate(executor=4)
     for seed in (-1, None, 0.5):
-        with pytest.raises(InputError, match="the seed is"):
+        with pytest.raises(InputError, match="the seed must be"):
             model(lambda rng: 1).simulate(seed=seed)
 
 

@@ -120,9 +120,7 @@ def test_a_model_is_a_value(read):
 
 def test_a_metamodel_file_holds_only_what_was_declared(read, tmp_path):
     model = read(sbml(*DECAY, parameter("u", 4)), priors={"k": Normal(1, 0.1)}, inputs=["u"]).updated({"init(A)": 7})
-    Metamodel.model_construct(name="all", models={"m": model.model_copy(update=model.declared)}).write(
-        tmp_path / "m.yaml"
-    )
+    Metamodel.model_construct(name="all", models={"m": model}).write(tmp_path / "m.yaml")
     assert "cell" not in (tmp_path / "m.yaml").read_text()
     again = read_models(tmp_path / "m.yaml")["m"]
     assert (again.parameters, again.inputs, again.declared["parameters"]) == (

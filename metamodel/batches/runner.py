@@ -6,14 +6,12 @@ from collections import deque
 from collections.abc import Generator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import closing
-from numbers import Integral
 
 import numpy as np
 
 from metamodel.batches.keeping import Keeper
 from metamodel.batches.run import Result, Task
 from metamodel.batches.workers import CHUNK_SECONDS, Chunk, Workers
-from metamodel.errors import InputError
 from metamodel.input_models.batch import OK, Batch, Outcome
 from metamodel.progress import meter
 
@@ -22,7 +20,6 @@ Finished = dict[int, Result]
 
 def run_batch(batch: Batch, task: Task) -> Outcome:
     """Do the runs that `batch.keep` does not hold yet. One that fails gets a status, and stops no other."""
-    check_seed(batch)
     keeper = Keeper(batch, task)
     results = keeper.recall()
     recalled = len(results)
@@ -39,13 +36,6 @@ def run_batch(batch: Batch, task: Task) -> Outcome:
     keeper.finish()
     engine = f"run by run, {workers}" + (f"; {recalled:,} kept from before" if recalled else "")
     return _gather(batch, [results[index] for index in range(batch.runs)], engine)
-
-
-def check_seed(batch: Batch) -> None:
-    """Refuse a seed that would fail every run or, as None would, make them unrepeatable."""
-    seed: object = batch.seed
-    if not isinstance(seed, Integral) or int(seed) < 0:
-        raise InputError(f"the seed is {seed!r:.60}. Give a whole number, 0 or more.")
 
 
 def _dispatch(workers: Workers, pending: Sequence[int]) -> Generator[Finished, None, None]:

@@ -12,7 +12,7 @@ import numpy as np
 from metamodel.batches.fingerprint import fingerprint
 from metamodel.batches.keeping import Keeper
 from metamodel.batches.run import NOT_FINITE, Run, Task, arrays
-from metamodel.batches.runner import check_seed, run_batch
+from metamodel.batches.runner import run_batch
 from metamodel.input_models.batch import OK, Batch, Outcome
 from metamodel.input_models.signal import Signal
 
@@ -21,7 +21,6 @@ Vectorised = Callable[[Batch, np.random.Generator], Mapping[str, Any]]
 
 def run_whole(batch: Batch, name: str, work: Vectorised, digest: Callable[[], str], stochastic: bool) -> Outcome:
     """Call `work` once, in this process. If that raises, each run goes alone, so that only those at fault fail."""
-    check_seed(batch)
     task = Task(name, partial(_alone, work), digest, stochastic)
     keeper = Keeper(batch, task)
     key = (

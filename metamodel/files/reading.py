@@ -11,7 +11,7 @@ from metamodel.errors import InputError, at, unknown
 from metamodel.files.document import Document
 from metamodel.files.syntax import MAX_SIZE, YamlError, parse
 from metamodel.graph import Metamodel
-from metamodel.graph.metamodel import _models
+from metamodel.graph.metamodel import as_models
 from metamodel.input_models import InputModel
 from metamodel.spec import FOLDER
 
@@ -41,7 +41,7 @@ def read_models_located(path: str | Path, overrides: Mapping[str, Any]) -> tuple
             with at(key):
                 raise unknown("key", key, Metamodel.model_fields)
         with at("models"):
-            return _models(document.data.get("models")), document
+            return as_models(document.data.get("models")), document
 
 
 @contextmanager

@@ -59,7 +59,10 @@ class _Writer:
         if isinstance(spec, InputModel | Coupler):
             data["kind"] = _kind(spec)
         for name in dict.fromkeys(key for key in (*_FIRST_KEYS, *known) if key in known):
-            value, default = getattr(spec, name), known[name].get_default(call_default_factory=True, validated_data={})
+            value = (
+                spec.declared.get(name, getattr(spec, name)) if isinstance(spec, InputModel) else getattr(spec, name)
+            )
+            default = known[name].get_default(call_default_factory=True, validated_data={})
             if (type(value) is type(default) and value == default) or (name == "name" and isinstance(spec, InputModel)):
                 continue
             if name == "values" and isinstance(spec, Readings):

@@ -30,7 +30,8 @@ if TYPE_CHECKING:
     from metamodel.inference import Posterior
 
 
-def _models(given: Any) -> dict[str, InputModel]:
+def as_models(given: Any) -> dict[str, InputModel]:
+    """Models by name, from a list of them or from a mapping whose entries may name a `kind`."""
     if not given or not isinstance(given, Mapping | list | tuple):
         raise InputError("expected at least one model, by name.")
     models: dict[str, InputModel] = {}
@@ -68,7 +69,7 @@ class Metamodel(Spec):
     name: str = "metamodel"
     doc: str = ""
     time: Clock | None = None
-    models: Annotated[dict[str, InputModel], PlainValidator(_models)]
+    models: Annotated[dict[str, InputModel], PlainValidator(as_models)]
     references: dict[Label, Variable] = Field(default_factory=dict)
     couplers: tuple[Annotated[Coupler, PlainValidator(_coupler)], ...] = ()
     evidence: tuple[Evidence, ...] = ()

@@ -31,6 +31,11 @@ class InputModel(Spec):
     def free(self) -> tuple[str, ...]:
         """The names of the free parameters, which backpropagation updates."""
 
+    @property
+    def declared(self) -> dict[str, Any]:
+        """For fields that the model fills in from a file of its own: what a metamodel file should say of them."""
+        return {}
+
     @abstractmethod
     def surrogate(self) -> Network:
         """The network that stands for this model in a metamodel. It has a variable for each parameter."""

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from metamodel.input_models.signal import Floats, Signal
 
@@ -24,7 +24,8 @@ class Batch:
     derivatives: tuple[str, ...] = ()
     """The parameters in which derivatives are wanted."""
     seed: int = 0
-    executor: Executor | None = None
+    executor: Any = None
+    """An `Executor`, or a Dask client."""
     keep: Path | None = None
     """A folder for finished runs, so that a batch that is killed resumes."""
 
