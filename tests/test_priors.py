@@ -5,10 +5,9 @@ import sys
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from ruamel.yaml import YAML
 from scipy import integrate, stats
 
-from metamodel import InputError
+from metamodel import InputError, read_models
 from metamodel.input_models.ode import Ode
 from metamodel.priors import (
     HalfCauchy,
@@ -94,8 +93,7 @@ def test_files_and_pickles_keep_every_prior(tmp_path):
     priors = {f"k{index}": prior for index, (prior, _) in enumerate(PAIRS)}
     model = Ode("decay", parameters=priors, states={"x": {"initial": 1, "rate": "-k0 * x"}})
     model.write(tmp_path / "decay.yaml")
-    written = YAML(typ="safe").load(tmp_path / "decay.yaml")["models"]["decay"]
-    for copy in (Ode("decay", **written), pickle.loads(pickle.dumps(model))):
+    for copy in (read_models(tmp_path / "decay.yaml")["decay"], pickle.loads(pickle.dumps(model))):
         assert {name: parameter.prior for name, parameter in copy.parameters.items()} == priors
     assert [as_prior(prior.model_dump()) for prior in priors.values()] == list(priors.values())
 

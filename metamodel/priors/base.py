@@ -125,7 +125,7 @@ class Prior(Spec):
         with np.errstate(all="ignore"):
             below, above = np.logaddexp(first, np.log(share) + within), np.logaddexp(last, np.log1p(-share) + within)
             x = np.select([below <= above, below > above], self._points(below, above), np.nan)
-        return np.clip(x, *self.support)
+        return x.clip(*self.support)
 
     def sample(self, count: int, rng: np.random.Generator | int) -> Floats:
         """`count` independent draws, from a generator or a seed."""

@@ -8,6 +8,7 @@ from typing import Any
 from metamodel.errors import InputError, at, unknown
 from metamodel.priors.base import Prior, folded
 from metamodel.priors.families import HalfCauchy, HalfNormal, Laplace, LogNormal, LogUniform, Normal, Uniform
+from metamodel.priors.from_pymc import JointPrior
 from metamodel.priors.scipy_prior import ScipyPrior
 
 KINDS: dict[str, type[Prior]] = {
@@ -23,7 +24,7 @@ def as_prior(given: Any) -> Prior:
         return ScipyPrior.of(given)
     if not isinstance(given, Mapping) or "kind" not in given:
         raise InputError(f"expected a prior, with a 'kind' ({', '.join(KINDS)}), but got {given!r:.60}.")
-    for name, kind in KINDS.items():
+    for name, kind in (KINDS | {JointPrior.family: JointPrior}).items():
         if folded(name) == folded(given["kind"]):
             return kind(**{str(key): value for key, value in given.items()})
     with at("kind"):

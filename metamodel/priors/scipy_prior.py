@@ -25,14 +25,14 @@ class ScipyPrior(Prior):
     @classmethod
     def of(cls, frozen: Any, *, lower: float | None = None, upper: float | None = None) -> Self:
         """The prior for a frozen distribution, such as ``scipy.stats.gamma(2, scale=3)``."""
-        family: Any = getattr(frozen, "dist", None)
-        if family is None or type(family) is not type(_families().get(family.name)):
+        family = getattr(frozen, "dist", None)
+        if family is None or type(family) is not type(_families().get(getattr(family, "name", ""))):
             raise InputError(
                 f"a {type(family or frozen).__name__} cannot be a prior. "
                 "Give a continuous distribution of scipy.stats with its numbers, such as gamma(2, scale=3)."
             )
         arguments = dict(zip(_argument_names(family), frozen.args, strict=False)) | frozen.kwds
-        return cls(name=family.name, arguments=arguments, lower=lower, upper=upper)
+        return cls(name=frozen.dist.name, arguments=arguments, lower=lower, upper=upper)
 
     @cached_property
     def _frozen(self) -> Any:
