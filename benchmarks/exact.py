@@ -1,10 +1,10 @@
 """The exact engine against the Kalman smoother of statsmodels, on one core; then its growth with the slices."""
 
-import os
+from timing import best
 
-os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
-
+# isort: split
 import multiprocessing
+import os
 import re
 import time
 from functools import partial
@@ -20,16 +20,6 @@ from inputs.gsis import coupled, meal
 
 ACCURACY = 1e-6
 ROUTES = (smooth, smooth_privately)
-
-
-def best(*functions, rounds=20):
-    """The least time of each, in seconds, taking turns of three calls so that all are warm and meet the same noise."""
-    times = np.empty((rounds, len(functions), 3))
-    for turn, index, call in np.ndindex(times.shape):
-        start = time.perf_counter()
-        functions[index]()
-        times[turn, index, call] = time.perf_counter() - start
-    return times.min(axis=(0, 2))
 
 
 def fastest_accurate(metamodel, output, route=smooth):
