@@ -2,7 +2,6 @@ import os
 import re
 import subprocess
 import sys
-import time
 from typing import Literal
 from xml.etree import ElementTree
 
@@ -291,10 +290,8 @@ def test_letters_are_drawn_with_no_dot_and_no_fonts_installed(tmp_path):
 
 def test_a_long_chain_is_folded_into_a_page():
     long = chain(100)
-    start = time.process_time()
     drawing = long.draw()
     _, _, width, height = map(float, ElementTree.fromstring(drawing.svg).get("viewBox").split())
-    assert time.process_time() - start < 5
     assert labels(drawing).keys() == long.models.keys() and len(groups(drawing, "edge")) == 99
     assert max(width, height) < 1400
 

@@ -8,7 +8,8 @@ import pickle
 import numpy as np
 import pytest
 import roadrunner
-from test_sbml import DECAY, T, event, function, initially, mathml, parameter, reaction, read, rule, sbml, species  # noqa: F401
+from sbml_text import DECAY, T, event, function, initially, mathml, parameter, reaction, rule, sbml, species
+from test_sbml import read  # noqa: F401
 
 from metamodel import Metamodel
 from metamodel.errors import InputError

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from sbml_text import DECAY, event, parameter, rule, sbml, species
 from test_cli import command, python  # noqa: F401
-from test_sbml import DECAY, event, parameter, rule, sbml, species
 from test_sbml_files import SPANS, assert_agrees
 
 from metamodel.errors import InputError

@@ -166,7 +166,7 @@ class Dataset:
     @classmethod
     def from_frame(cls, frame: Any, *, column: str | None = None, name: str | None = None) -> Self:
         """Take one variable from a pandas DataFrame as from a table, or from a Series indexed by time."""
-        table = _frame_table(frame)
+        table = frame_table(frame)
         if frame.ndim == 1:
             return replace(cls.from_table(table, name=name), heading=str(frame.name))
         return cls.from_table(table, column=column, name=name)
@@ -201,7 +201,7 @@ def _vector(numbers: ArrayLike, what: str) -> Floats:
     return array
 
 
-def _frame_table(frame: Any) -> Table:
+def frame_table(frame: Any) -> Table:
     """A DataFrame or Series as a table, so that one set of rules gives columns their meaning."""
     if not hasattr(frame, "iloc"):
         raise InputError(f"expected a pandas DataFrame or Series, not {type(frame).__name__}.")

@@ -24,7 +24,7 @@ _GROUP = re.compile(
     r"(?:(?:simulation |experimental )?condition|group|treatment|dose|genotype|strain|cohort|scenario|variable|"
     r"observable|species|analyte|quantity|parameter|day|excluded?|outlier|censored)s?(?: ?id| name)?"
 )
-_HARMLESS = re.compile(
+HARMLESS = re.compile(
     r"(?:(?:.* )?(?:note|comment|remark)|description|source|reference|date|operator|n|id|index|row|no\.?|rep|"
     r"replicate|repeat|trial|run|batch|sample|subject|patient|donor|animal|mouse|well)s?(?: ?id)?"
 )
@@ -58,7 +58,7 @@ def assign(table: Table, column: str | None, name: str | None) -> Roles:
     return Roles(
         values,
         time,
-        _sd(table, others, values),
+        find_sd(table, others, values),
         _unit(table, "values", [table.units[position] for position in values], _matching(others, _UNIT)),
         _unit(table, "times", [time_unit, None if time is None else table.units[time]], _matching(others, _TIME_UNIT)),
     )
@@ -85,7 +85,7 @@ def _named_values(table: Table, headings: dict[int, str], column: str | None, na
     own = [
         position
         for position in (replicates(name) if name else [])
-        if table.names[position] == name or not re.fullmatch(rf"t|time|{_SD}|{_HARMLESS.pattern}", headings[position])
+        if table.names[position] == name or not re.fullmatch(rf"t|time|{_SD}|{HARMLESS.pattern}", headings[position])
     ]
     if bare and (standard or own):
         raise table.error(
@@ -119,7 +119,7 @@ def _check_static(table: Table, others: dict[int, str], values: list[int]) -> No
 
 def _unexplained(others: dict[int, str]) -> list[int]:
     spread = f"{_SD}|{_OTHER_SPREAD}"
-    known = rf"|(?:.* )?(?:{spread})|(?:{spread}) .*|{_UNIT}|{_TIME_UNIT}|{_GROUP.pattern}|{_HARMLESS.pattern}"
+    known = rf"|(?:.* )?(?:{spread})|(?:{spread}) .*|{_UNIT}|{_TIME_UNIT}|{_GROUP.pattern}|{HARMLESS.pattern}"
     return sorted(others.keys() - _matching(others, known))
 
 
@@ -138,7 +138,7 @@ def _remaining_values(table: Table, others: dict[int, str], name: str | None) ->
     )
 
 
-def _sd(table: Table, others: dict[int, str], values: list[int]) -> int | None:
+def find_sd(table: Table, others: dict[int, str], values: list[int]) -> int | None:
     own = re.escape(fold(table.names[values[0]]))
 
     def qualified(spread: str) -> list[int]:
@@ -166,7 +166,7 @@ def _sd(table: Table, others: dict[int, str], values: list[int]) -> int | None:
     rivals = [
         position
         for position, heading in others.items()
-        if heading and position not in owners and not (_HARMLESS.fullmatch(heading) or _GROUP.fullmatch(heading))
+        if heading and position not in owners and not (HARMLESS.fullmatch(heading) or _GROUP.fullmatch(heading))
         if any(map(is_quantity, table.columns[position]))
     ]
     if not found or (len(found) == 1 and (not rivals or own.startswith("value"))):

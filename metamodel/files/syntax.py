@@ -10,6 +10,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.reader import ReaderError
+from ruamel.yaml.scanner import Scanner
 
 from metamodel.errors import InputError
 
@@ -49,12 +50,22 @@ class YamlError(InputError):
         self.line = line
 
 
+class _ShallowScanner(Scanner):
+    """Each token costs time in proportion to the depth, so the limit has to hold while the text is scanned."""
+
+    def fetch_more_tokens(self) -> Any:
+        if self.flow_level + len(self.indents) > MAX_DEPTH + 1:
+            raise YamlError(_TOO_DEEP, self.reader.line + 1)
+        return super().fetch_more_tokens()
+
+
 def parse(text: str, root: Keys = ()) -> tuple[Any, dict[Keys, int]]:
     """The data, and the line of each place in it. `root` is where the text stands in a larger document.
 
     Keys are always text, as written, and every alias is a copy of its own.
     """
     yaml = YAML(typ="safe", pure=True)
+    yaml.Scanner = _ShallowScanner
     yaml.composer.warn_double_anchors = False
     try:
         node = yaml.compose(text)
@@ -63,8 +74,8 @@ def parse(text: str, root: Keys = ()) -> tuple[Any, dict[Keys, int]]:
     except ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
         raise YamlError(f"there is a control character (U+{error.character:04X}). Remove it.", line) from None
-    except RecursionError:
-        raise YamlError(_TOO_DEEP, yaml.reader.line + 1) from None
+    except YamlError:
+        raise
     except (AssertionError, ValueError, OverflowError) as error:  # an unknown %YAML version, or an escape past Unicode
         raise YamlError(f"this is not valid YAML 1.2 ({error}). Correct it.", yaml.reader.line + 1) from None
     if node is None:

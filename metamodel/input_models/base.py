@@ -42,7 +42,7 @@ class InputModel(Spec):
 
     @abstractmethod
     def updated(self, values: Mapping[str, float | str]) -> Self:
-        """A copy with these parameters fixed at these values."""
+        """A copy that runs at these values of its parameters."""
 
     @abstractmethod
     def simulate(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, PlainValidator, model_validator
+from pydantic import BeforeValidator, SerializeAsAny, model_validator
 
 from metamodel.errors import InputError
 from metamodel.formulas import FormulaLike
@@ -29,7 +29,7 @@ class Parameter(Described):
     positional = ("value",)
 
     value: Real | None = None
-    prior: Annotated[Prior, PlainValidator(as_prior)] | None = None
+    prior: Annotated[SerializeAsAny[Prior], BeforeValidator(as_prior)] | None = None
 
     if TYPE_CHECKING:
 

@@ -19,7 +19,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from metamodel.errors import InputError, at, unknown
 from metamodel.input_models.base import InputModel
 from metamodel.input_models.batch import OK, Batch, Outcome
-from metamodel.input_models.parts import Described, InputField, OutputField, ParameterField, listed
+from metamodel.input_models.parts import Described, InputField, OutputField, Parameter, ParameterField, listed
 from metamodel.input_models.signal import Floats, as_signal
 from metamodel.spec import Label, Real, Unit
 
@@ -98,6 +98,9 @@ class Simulator(InputModel):
         for name, value in values.items():
             with at(self.name, "parameters", name):
                 parameters[name] = parameters[_known("parameter", name, parameters)].replace(value=value)
+        return self._with_parameters(parameters)
+
+    def _with_parameters(self, parameters: dict[str, Parameter]) -> Self:
         return self.replace(parameters=parameters)
 
     def write(self, path: str | Path) -> None:
@@ -160,7 +163,7 @@ class Simulator(InputModel):
                 signals[name] = as_signal(name, declared, given.get(name), span, self.time_unit)
         columns = {name: np.array([own.nominal]) for name, own in self.parameters.items()}
         for name, values in ({} if parameters is None else parameters).items():
-            columns[_known("parameter", name, self.parameters)] = _numbers(f"the values of {name}", values)
+            columns[_known("parameter", name, self.parameters)] = finite_numbers(f"the values of {name}", values)
         lengths = {*map(len, columns.values()), *(len(signal.values) for signal in signals.values())} - {1}
         if len(lengths := lengths | ({runs} if runs is not None else set())) > 1 or min(lengths, default=1) < 1:
             raise InputError(f"the numbers of runs are {sorted(lengths)}. Give each parameter one value, or one a run.")
@@ -188,7 +191,7 @@ class Simulator(InputModel):
     def _times(self, times: ArrayLike | None) -> Floats | None:
         if times is None:
             return None
-        moments = _numbers("the times", times)
+        moments = finite_numbers("the times", times)
         if (np.diff(moments) <= 0).any():
             raise InputError("the times must increase. Sort them, and give each once.")
         if self.start is not None and moments[0] < self.start:
@@ -240,7 +243,8 @@ def _all_known(what: str, names: Iterable[str], known: Collection[str]) -> tuple
     return tuple(dict.fromkeys(_known(what, name, known) for name in ([names] if isinstance(names, str) else names)))
 
 
-def _numbers(what: str, values: ArrayLike) -> Floats:
+def finite_numbers(what: str, values: ArrayLike) -> Floats:
+    """A flat array of at least one."""
     try:
         array = np.atleast_1d(np.array(values, dtype=float).squeeze())
     except (TypeError, ValueError):
