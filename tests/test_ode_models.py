@@ -72,11 +72,48 @@ def test_an_input_is_linear_between_its_points_and_ends_with_its_table(ode, tmp_
         {"definitions": {"since": "time - 499", "u": "where(2*since < 0.002, 1e3*(0 <= since), 0)"}},
         {"definitions": {"u": "exp(-((time - 499)/0.3)^2)/(0.3*sqrt(pi))"}},
         {"definitions": {"u": "(abs(time - 499) < 0.5)"}, "max_step": 0.4},
+        {"inputs": {"v": Input(values={0: 0, 1000: 10})}, "definitions": {"u": "(v > 5)*(v < 5.1)/10"}},
+        {
+            "inputs": {"v": Input(values={0: 0, 7: 0, 8: 9, 1000: 9})},
+            "definitions": {"u": "54*max(0, (v - 5)*(6 - v))"},
+        },
         {"definitions": {"u": 0}, "events": [Event(499, add={"y": 1})]},
     ],
 )
 def test_a_short_pulse_is_not_stepped_over(ode, fields):
     assert ode({"y": State(0, "u")}, **fields).simulate(times=[1000])["y"].item() == pytest.approx(1, rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("states", "expected"),
+    [
+        ({"y": State(1, "where(time < 50, -1, 1)*y")}, 1),
+        ({"y": State(1, "y*(x - 1)"), "x": State(0, "1/50")}, 1),
+        ({"y": State(1, "where(time < 50, 0, 2)*v - y"), "v": State(1, "where(time < 50, 0, 2)*y - v")}, 1),
+        ({"y": State(0, "(1e-9 - y)/50"), "large": State(1e9, "0.001*large")}, 1e-9 * (1 - np.exp(-2))),
+        ({"y": State(0, "1e-30*cos(x)"), "x": State(1, 1)}, 1e-30 * (np.sin(101) - np.sin(1))),
+        ({"y": State(1, "1e4*(1/(1 + exp(-20*(time - 50))) - y)")}, 1),
+        ({"y": State(1, "1e4*(1/(1 + (2/x)^2.3) - y)"), "x": State(0, "2*(time > 1)*(time < 2)")}, 0.5),
+    ],
+    ids=["regrows", "regrows smoothly", "regrows in a loop", "small", "tiny", "steep sigmoid", "Hill function at 0"],
+)
+def test_the_defaults_hold_at_the_extremes(ode, states, expected):
+    assert ode(states).simulate(times=[100])["y"].item() == pytest.approx(expected, rel=1e-5, abs=0)
+
+
+@pytest.mark.parametrize("leak", [0, 1e-12, 1e-6])
+def test_derivatives_in_a_parameter_near_zero(ode, leak):
+    model, times = ode({"y": State(1, "1 + leak - y")}, parameters={"leak": leak}), np.array([1, 3, 10])
+    assert model.simulate(times=times, derivatives=True)["y.derivative"].values.ravel() == pytest.approx(
+        1 - np.exp(-times)
+    )
+
+
+def test_no_dose_is_lost(ode):
+    model = ode({"y": 0}, parameters={"tau": 0.1}, events=[Event("3*sqrt(tau + 1)*tau/sqrt(tau + 1)", add={"y": 1})])
+    assert model.simulate(times=[0.3])["y"].item() == model.simulate(times=[0.3, 1])["y"][0, 0] == 1
+    with pytest.warns(FailedRunsWarning, match="2 of 3 runs .* event is before the start, or is not a number"):
+        assert model.simulate({"tau": [0.1, -0.1, -2]}, times=[1]).ok.values.tolist() == [True, False, False]
 
 
 def test_a_state_switched_on_by_a_threshold(ode):
@@ -118,18 +155,24 @@ def test_steady_states_keep_what_is_conserved(ode):
         ({"y": State(0, "1e-7*(2 - y)")}, 2),
         ({"y": State(0, "1e-4*(x - y)"), "x": State(0, "1e2*(2 - x)")}, 2),
         ({"y": State(0.6, "y*(y - 0.5)*(1 - y)")}, 1),
+        ({"y": State(1, "1e-6*(1.01 - y)"), "x": State(0, "1e3*(1 - x)")}, 1.01),
         ({"y": State(3, "3 - y")}, 3),
         ({"y": State(3, "-y")}, 0),
     ],
 )
 def test_steady_states_are_the_ones_that_are_reached(ode, states, expected):
-    assert ode(states).steady_state()["y"].item() == pytest.approx(expected, abs=1e-7)
+    assert ode(states, rtol=1e-4).steady_state()["y"].item() == pytest.approx(expected, abs=1e-7)
 
 
 @pytest.mark.parametrize("states", [{"y": State(0, 1)}, {"y": State(0, "v"), "v": State(1, "-y")}])
 def test_what_never_settles_has_no_steady_state(ode, states):
     with pytest.raises(SimulationError, match="no steady state"):
         ode(states).steady_state()
+
+
+def test_outputs_of_a_steady_state_come_before_a_switch_at_the_start(ode):
+    model = ode({"y": State(1, "s - y")}, definitions={"s": "2 + (time >= 0)"}, outputs=["y", "s"])
+    assert [value.item() for value in model.steady_state().values()] == pytest.approx([2, 2])
 
 
 def test_a_run_can_start_from_the_steady_state(ode):
@@ -217,6 +260,10 @@ def test_the_plainest_processor_of_this_kind_gives_the_same_results(tmp_path):
         ({"events": [Event("k", add={"y": 1})]}, "k sets the time of an event"),
         ({"states": {"y": State(1, "sin(time) > 0")}}, "might step over it"),
         ({"states": {"y": State(1, "-k*(y > 0.5)")}}, "derivatives would miss"),
+        (
+            {"states": {"y": State(0, "time < last + 1"), "last": 0}, "events": [Event(5, set={"last": "time"})]},
+            "step over",
+        ),
         ({"inputs": ["u"]}, "the input u has no values"),
         ({"start_time": 2}, "before the model starts"),
     ],

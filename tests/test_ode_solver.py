@@ -3,10 +3,11 @@ import pytest
 from scipy.integrate import solve_ivp
 from scipy.linalg import expm
 
-from inputs.receptors import egfr
-from metamodel import Ode, Reaction, State
+from inputs.receptors import egfr, gpcr
+from metamodel import InputError, Ode, Reaction, State
 from metamodel.formulas import evaluate, formula
 from metamodel.formulas.algebra import FUNCTIONS
+from metamodel.input_models.signal import Signal
 
 METHODS = ["explicit", "stiff"]
 
@@ -80,6 +81,22 @@ def test_the_method_is_chosen_for_each_run():
     result = model.simulate({"k": [2, 1e9]}, times=[10])
     assert "1 stiff" in result.engine
     assert result["y"].values[:, 0] == pytest.approx([2 * (np.exp(-10) - np.exp(-20)), np.exp(-10)], rel=1e-6)
+
+
+def test_starting_explicitly_loses_no_run_that_the_stiff_method_solves():
+    values = np.array([own.nominal for own in gpcr().parameters.values()])
+    values = values * 10 ** np.random.default_rng(0).uniform(-2, 2, (1000, 8))
+    dose = {"L": Signal(np.zeros(1), np.ones((1, 1)))}
+    auto, stiff = (
+        gpcr().replace(rtol=1e-5, atol=1e-4, method=m).solver()(values, [60], dose) for m in ("auto", "stiff")
+    )
+    assert auto.ok[stiff.ok].all()
+
+
+@pytest.mark.parametrize("times", [[], [1, 3, 2, 4], [1, np.nan, 2], [-1], [np.inf]])
+def test_the_solver_refuses_bad_times(times):
+    with pytest.raises(InputError, match="must be finite and increase"):
+        Ode("m", states={"y": State(1, "-y")}).solver()([[]], times)
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -25,6 +25,11 @@ def inner(function: Kernel) -> Kernel:
     return cast(Kernel, numba.njit(_nrt=False, **_OPTIONS)(function))
 
 
+def inlined(function: Kernel) -> Kernel:
+    """Like `inner`, for one that is called so often that passing its arguments would count."""
+    return cast(Kernel, numba.njit(_nrt=False, forceinline=True, **_OPTIONS)(function))
+
+
 @compiled
 def aligned(count: int) -> NDArray[np.float64]:
     """Zeros that start at a cache line, so that no vector straddles two."""

@@ -110,6 +110,23 @@ def where(_: Any, condition: Any, one: Any, other: Any) -> Any:
 
 
 @intrinsic  # type: ignore[untyped-decorator]
+def below(_: Any, value: Any, limit: Any) -> Any:
+    """A whole number with a bit set for each lane in which the value is less than the limit."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        less = builder.fcmp_ordered("<", values[0], _vector(context, builder, values[1], limit))
+        return builder.zext(builder.bitcast(less, ir.IntType(LANES)), ir.IntType(64))
+
+    return types.int64(value, limit), emit
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def first_lane(_: Any, bits: Any) -> Any:
+    """The lowest bit that is set."""
+    return types.int64(types.int64), lambda _, builder, __, values: builder.cttz(values[0], ir.IntType(1)(1))
+
+
+@intrinsic  # type: ignore[untyped-decorator]
 def call(_: Any, address: Any, memory: Any, first: Any, second: Any) -> Any:
     """Call a generated function on an array, and on the parts of it that begin at two indices."""
 

@@ -175,7 +175,10 @@ class Tape:
         for position, part in enumerate(parts):
             slope = self._slope(node, position) if part else self.zero
             for key, tangent in part.items():
-                total[key] = self.add(total.get(key, self.zero), self.multiply(slope, tangent))
+                term = self.multiply(slope, tangent)
+                if operation == "/" and position:  # as in 1/(1 + exp(1000)), whose slope is 0 times infinity
+                    term = self.where(slope, term, self.zero)
+                total[key] = self.add(total.get(key, self.zero), term)
         return total
 
     def _slope(self, node: int, position: int) -> int:

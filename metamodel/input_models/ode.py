@@ -153,7 +153,7 @@ class Ode(OdeModel):
                 terms.get(name, []).append(change * reaction.flux)
         named = {name: own.formula for name, own in (*self.definitions.items(), *self.outputs.items()) if own.formula}
         jumps = [
-            Jump(time, event.set | {name: Name(name) + amount for name, amount in event.add.items()})
+            Jump(time, event.set | {name: Name(name) + amount for name, amount in event.add.items()}, required=True)
             for event in self.events
             for time in event.time
         ]

@@ -7,7 +7,7 @@ import math
 import numpy as np
 from numba import uint64
 
-from metamodel.compiled import inner
+from metamodel.compiled import inlined, inner
 from metamodel.compiled.lanes import LANES
 from metamodel.ode import layout
 from metamodel.ode.layout import FLOOR, MARKS, PROPOSED, STATUS, STEPS, TIME
@@ -43,13 +43,13 @@ def first_step(memory: Floats, frame: Frame, lane: int, marks: Floats, options: 
         size = abs(memory[frame.y + i])
         if size:
             span, least = min(span, size / abs(memory[frame.stage + i])), min(least, size)
-    if memory[layout.KIND * LANES + lane] == layout.INITIAL:
+    if memory[layout.KIND * LANES + lane] == layout.INITIAL and not marks[FLOOR]:
         marks[FLOOR] = FLOOR_SHARE * least if least < math.inf else BARE_FLOOR
     size = max(span * _exp2(_log2(options[layout.RTOL]) / 5), 1e-12 * abs(marks[TIME]), 1e-100)
     marks[PROPOSED] = min(size, marks[PROPOSED]) if marks[PROPOSED] else size
 
 
-@inner
+@inlined
 def judge(memory: Floats, frame: Frame, lane: int, marks: Floats, options: Floats, end: float) -> None:
     """Advance the time if the step was accepted, and propose the next."""
     h, error = memory[H + lane], memory[uint64(frame.error + lane)]

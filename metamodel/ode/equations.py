@@ -13,6 +13,8 @@ class Jump:
 
     time: Formula
     values: dict[str, Formula]
+    required: bool = False
+    """Whether a run fails if the time is before its start or is NaN. Otherwise the jump then never happens."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +23,7 @@ class Equations:
 
     Definitions may come in any order. In `initial`, a state stands for its initial value. A comparison of time with a
     formula of the parameters is a switch, at which the solver stops and starts again. `jumps` at one time happen in
-    their order, those before `start` never, and an output at the time of one is read after it.
+    their order, and an output at the time of one is read after it.
     """
 
     parameters: tuple[str, ...]

@@ -64,9 +64,7 @@ class _Generator:
     def __init__(self, switches: Switches, derivatives: Sequence[str]) -> None:
         self.switches, self.equations, self.tape = switches, switches.equations, Tape()
         tape, equations = self.tape, self.equations
-        self.count, self.blocks = len(equations.rates), 1 + len(derivatives)
-        # With time as one more state the system is autonomous, and the stiff method needs no derivative in time.
-        self.width = self.count + (switches.follows_time or switches.follows_inputs or not self.count)
+        self.count, self.width, self.blocks = len(equations.rates), switches.width, 1 + len(derivatives)
         first = layout.INPUTS + 2 * len(equations.inputs)
         self.parameters = {name: self.setting(index) for index, name in enumerate(equations.parameters, first)}
         self.factors = first + len(equations.parameters)
@@ -97,10 +95,14 @@ class _Generator:
         return [*nodes, *(one.get(block, self.tape.zero) for block in range(1, self.blocks) for one in tangents)]
 
     def module(self, outputs: Sequence[str], stiff: bool) -> dict[str, Any]:
+        from metamodel.ode.regrowth import regrowing  # its SciPy is not needed when the code is in the cache
+
         tape = self.tape
         rates = self.lower(self.switches.rates, self.switches.definitions, self.states[-1])
         self._refuse_steps(rates)
         rates += [self.setting(layout.CLOCK)] * (self.width - self.count)
+        jacobian = tape.tangents(rates, {state: {index: tape.one} for index, state in enumerate(self.states)})
+        flags = regrowing(tape, self.states, rates, jacobian, self.setting(layout.PHASE))
         every = self.blocks_of(rates)
         if stiff:  # its stages add the rates to a sum that is already there
             every = [tape.add(tape.load("x", index), rate) for index, rate in enumerate(every)]
@@ -108,13 +110,13 @@ class _Generator:
         observed = self.blocks_of(self.lower([Name(name) for name in outputs], self.equations.definitions, now))
         routines = {"restart": _into_x(self.restart()), "rates": _into_x(every), "observe": _into_x(observed)}
         tables: dict[str, Any] = {"rows": np.zeros((0, 4), np.int64), "columns": np.zeros(0, np.int64), "work": 0}
-        entries = self.add_stiff(rates, routines, tables) if stiff else 0
+        entries = self.add_stiff(rates, jacobian, routines, tables) if stiff else 0
         code, length = assemble(tape, routines, self.factors + entries)
         loads = (tape.nodes[node] for node in tape.reachable(observed))
         return tables | {
             "code": np.frombuffer(code, np.uint8),
             "routines": np.array(["prepare", *routines]),
-            "sizes": np.array([self.count, self.width, self.blocks, len(observed), self.factors, length]),
+            "sizes": np.array([self.count, self.width, self.blocks, len(observed), self.factors, length, *flags]),
             "observed": np.array([load[2] for load in loads if load[:2] == ("load", "y")], dtype=np.int64),
         }
 
@@ -149,10 +151,11 @@ class _Generator:
             ]
         return self.blocks_of(after + [start] * (self.width - self.count))
 
-    def add_stiff(self, rates: list[int], routines: dict[str, Routine], tables: dict[str, Any]) -> int:
+    def add_stiff(
+        self, rates: list[int], jacobian: list[Mapping[int, int]], routines: dict[str, Routine], tables: dict[str, Any]
+    ) -> int:
         """Add the routines of the linear algebra. Returns the number of entries in the factors."""
         tape, step = self.tape, self.tape.load("fixed", layout.STEP)
-        jacobian = tape.tangents(rates, {state: {index: tape.one} for index, state in enumerate(self.states)})
         pattern = Pattern([row.keys() for row in jacobian])
         matrix = {
             (i, j): tape.subtract(tape.number((i == j) / GAMMA), tape.multiply(step, row.get(j, tape.zero)))

@@ -11,15 +11,15 @@ from typing import NamedTuple
 import numpy as np
 from numba import uint64
 
-from metamodel.compiled import aligned, compiled, inner
-from metamodel.compiled.lanes import LANES, call, store
+from metamodel.compiled import aligned, compiled, inlined, inner
+from metamodel.compiled.lanes import LANES, below, call, first_lane, load, store, where
 from metamodel.ode import layout, step
 from metamodel.ode.control import first_step, judge
 from metamodel.ode.layout import FLOOR, MARKS, PROPOSED, REPORTED, SEGMENT, STATUS, TIME
 from metamodel.ode.sparse import Floats, Indices
 from metamodel.ode.step import Frame, H
 
-END = layout.END * LANES
+NOW, END, LONGEST = layout.NOW * LANES, layout.END * LANES, layout.LONGEST * LANES
 
 
 class Work(NamedTuple):
@@ -54,7 +54,7 @@ def integrate(
     records: Floats,
     results: Floats,
 ) -> int:
-    """Carry on each run whose record is waiting or handed over. Returns how many runs are then not done.
+    """Carry on each run whose record is waiting or handed over. Returns how many are not done, or -1 for bad times.
 
     `segments` has the settings of each segment, for all runs or for each. `results` is by run, output and time.
     """
@@ -63,8 +63,16 @@ def integrate(
         header, tableau, observed, rows, columns, options, parameters, differentiated, segments, times, records, results
     )
     # fmt: on
+    if not (times[1:] >= times[:-1]).all():
+        return -1
     frame = step.frame_of(header)
-    _loop(work, frame, aligned(frame.scratch + frame.length), np.full(LANES, -1), np.zeros((LANES, MARKS + 3)))
+    _loop(
+        work,
+        frame,
+        aligned(frame.polynomials + 4 * LANES * len(observed)),
+        np.full(LANES, -1),
+        np.zeros((LANES, MARKS + 3)),
+    )
     return int((records[:, STATUS] != layout.DONE).sum())
 
 
@@ -88,19 +96,23 @@ def _loop(work: Work, frame: Frame, memory: Floats, runs: Indices, marks: Floats
             entering = 0
 
         for lane in range(LANES):
-            left, size = memory[END + lane] - marks[lane, TIME], min(marks[lane, PROPOSED], options[layout.MAX_STEP])
+            left, size = memory[END + lane] - marks[lane, TIME], min(marks[lane, PROPOSED], memory[LONGEST + lane])
             memory[H + lane] = 0.0 if runs[lane] < 0 else left if left < 1.05 * size else size
         if frame.stiff:
             step.stiff_stages(memory, frame, work.header, work.tableau, work.rows, work.columns)
         else:
             step.explicit_stages(memory, frame, work.header, work.tableau)
-        step.measure(
-            memory, frame, work.header[layout.BLOCKS], work.tableau, options[layout.RTOL], options[layout.ATOL]
-        )
+        step.measure(memory, frame, work.header, work.tableau, options[layout.RTOL], options[layout.ATOL])
         if options[layout.HAND_OVER]:
             step.measure_stiffness(memory, frame, work.tableau)
         for lane in range(LANES):
-            memory[uint64(frame.accepted + lane)] = runs[lane] >= 0 and memory[uint64(frame.error + lane)] <= 1
+            accepted = runs[lane] >= 0 and memory[uint64(frame.error + lane)] <= 1
+            time, h, end = marks[lane, TIME], memory[H + lane], memory[END + lane]
+            # An output at the end of a segment waits for the jump there.
+            end = math.inf if marks[lane, SEGMENT] == last else end - layout.ROUNDING * abs(end)
+            reach = end if _ends(memory, marks, lane) else time + h
+            memory[uint64(frame.accepted + lane)], memory[uint64(frame.time + lane)] = accepted, time
+            memory[uint64(frame.reach + lane)] = reach if accepted or (h == 0 and runs[lane] >= 0) else -math.inf
         _report(work, frame, memory, runs, marks)
         step.commit(memory, frame)
 
@@ -122,7 +134,7 @@ def _loop(work: Work, frame: Frame, memory: Floats, runs: Indices, marks: Floats
                 runs[lane], entering = -1, entering & ~(1 << lane)
 
 
-@inner
+@inlined
 def _ends(memory: Floats, marks: Floats, lane: int) -> bool:
     return bool(memory[H + lane] == memory[END + lane] - marks[lane, TIME])
 
@@ -132,11 +144,14 @@ def _take(work: Work, frame: Frame, memory: Floats, lane: int, run: int, marks: 
     record, states = work.records[run], frame.width // LANES
     for mark in range(len(marks)):
         marks[mark] = record[mark] if mark < MARKS else 0.0
+    reported = int(marks[REPORTED])
+    memory[NOW + lane] = work.times[reported] if reported < len(work.times) else math.inf
     first = (layout.KIND + work.segments.shape[2]) * LANES + lane
     for index in range(work.parameters.shape[1]):
         memory[uint64(first + index * LANES)] = work.parameters[run, uint64(index)]
     for block, index in enumerate(work.differentiated):
-        memory[frame.per_parameter + (block + 1) * LANES + lane] = 1 / (abs(work.parameters[run, index]) or 1.0)
+        at, size = frame.per_parameter + 2 * (block + 1) * LANES + lane, abs(work.parameters[run, index])
+        memory[at], memory[at + LANES] = 1 / max(size, 1.0), size
     for index in range(len(record) - MARKS):
         at = frame.peaks + index * LANES if index < states else frame.y + (index - states) * LANES
         memory[uint64(at + lane)] = record[uint64(MARKS + index)]
@@ -147,6 +162,8 @@ def _release(work: Work, frame: Frame, memory: Floats, lane: int, run: int, mark
     record, states = work.records[run], frame.width // LANES
     for mark in range(MARKS):
         record[mark] = marks[mark]
+    if marks[STATUS] != layout.HANDED_OVER:
+        work.results[run, :, int(marks[REPORTED]) :] = math.nan
     for index in range(len(record) - MARKS):
         at = frame.peaks + index * LANES if index < states else frame.y + (index - states) * LANES
         record[uint64(MARKS + index)] = memory[uint64(at + lane)]
@@ -177,31 +194,25 @@ def _enter(work: Work, frame: Frame, memory: Floats, runs: Indices, marks: Float
             own[STATUS], memory[frame.floor + lane] = layout.WAITING, own[FLOOR]
 
 
-@inner
+@inlined
 def _report(work: Work, frame: Frame, memory: Floats, runs: Indices, marks: Floats) -> None:
-    """Write the outputs that fall within each accepted step. One at its end waits for any jump there."""
-    times, results, last = work.times, work.results, work.segments.shape[1] - 1
-    while True:
-        due = 0
-        for lane in range(LANES):
-            index, h, start = uint64(marks[lane, REPORTED]), memory[H + lane], marks[lane, TIME]
-            if index < len(times) and runs[lane] >= 0 and (memory[uint64(frame.accepted + lane)] or h == 0):
-                ending = _ends(memory, marks, lane)
-                if times[index] < (memory[END + lane] if ending else start + h) or (
-                    ending and marks[lane, SEGMENT] == last
-                ):
-                    due |= 1 << lane
-                    memory[layout.NOW * LANES + lane] = times[index]
-                    memory[uint64(frame.fraction + lane)] = (times[index] - start) / h if h else 0.0
-        if not due:
-            return
-        step.observe(memory, frame, work.header, work.tableau, work.observed)
-        for lane in range(LANES):
-            if due >> lane & 1:
-                run, index, finite = uint64(runs[lane]), uint64(marks[lane, REPORTED]), True
-                for output in range(uint64(results.shape[1])):
-                    value = results[run, output, index] = memory[uint64(frame.outputs + lane) + output * uint64(LANES)]
-                    finite &= abs(value) < math.inf
-                marks[lane, REPORTED] += 1
-                if not finite:
-                    marks[lane, STATUS] = layout.BAD_OUTPUT
+    """Write each lane's outputs up to its `reach`. Their times are in `NOW`, in turn."""
+    times, results = work.times, work.results
+    start, h, reach = load(memory, frame.time), load(memory, H), load(memory, frame.reach)
+    due = below(load(memory, NOW), reach)
+    if due:
+        step.interpolate(memory, frame, work.tableau, work.observed)
+    per_step = where(h, 1.0 / h, h)
+    while due:
+        finite = step.observe(memory, frame, work.header, work.observed, (load(memory, NOW) - start) * per_step)
+        while due:
+            lane = uint64(first_lane(due))
+            due &= due - 1
+            run, index = uint64(runs[lane]), uint64(np.int64(marks[lane, REPORTED]))
+            for output in range(uint64(results.shape[1])):
+                results[run, output, index] = memory[uint64(frame.outputs) + lane + output * uint64(LANES)]
+            marks[lane, REPORTED] += 1
+            memory[uint64(NOW) + lane] = times[index + uint64(1)] if index + uint64(1) < len(times) else math.inf
+            if not finite >> np.int64(lane) & 1:
+                marks[lane, STATUS] = layout.BAD_OUTPUT
+        due = below(load(memory, NOW), reach)

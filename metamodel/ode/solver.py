@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from metamodel.errors import InputError
 from metamodel.input_models.batch import OK
 from metamodel.input_models.signal import Floats, Signal
-from metamodel.ode import layout, tableaus
+from metamodel.ode import layout, steady, tableaus
 from metamodel.ode.equations import Equations
 from metamodel.ode.generate import Module
 from metamodel.ode.integrate import integrate
@@ -23,9 +23,8 @@ from metamodel.ode.switches import Switches
 MAX_STATES = 5000
 MAX_EQUATIONS = 50_000
 """States, times one more than the parameters that derivatives are taken in."""
-STEPS_THROUGH_TIME = 500
-"""A formula of time can hide a smooth pulse, so by default no step is longer than this share of the run."""
-LONGEST_SETTLING = 1e12
+SUNKEN = 1e-2
+"""A state whose peak stays below this share of the floor was not followed closely, so its run is done again."""
 
 _COMPILING = threading.Lock()
 
@@ -47,6 +46,14 @@ class Settings(NamedTuple):
     max_steps: int
     max_step: float | None
     has_fallback: bool
+
+
+class _Task(NamedTuple):
+    values: Floats
+    segments: Floats
+    times: Floats
+    equilibrate: bool
+    stop_there: bool
 
 
 class Solution(NamedTuple):
@@ -87,7 +94,7 @@ class Solution(NamedTuple):
                     self.times[moment],
                     cause.format(("a derivative of " if block else ""), self.outputs[output]),
                 )
-            status[run] = cause if code == layout.UNSTEADY else f"{cause}, at time {time:.6g}"
+            status[run] = cause if code in (layout.UNSTEADY, layout.LOST_JUMP) else f"{cause}, at time {time:.6g}"
         return status
 
 
@@ -144,84 +151,101 @@ class Solver:
         moments = np.array([start] if times is None else times, dtype=float, ndmin=1)
         if values.shape[1:] != (len(self.equations.parameters),):
             raise InputError(f"give a column for each of {', '.join(self.equations.parameters)}.")
-        if (
-            moments.ndim > 1
-            or not (start <= moments[0] <= moments[-1] < math.inf)
-            or (moments[1:] < moments[:-1]).any()
-        ):
-            raise InputError(f"the times must be finite and increase, from {start:g} or later.")
-        settings = self._segments(values, inputs or {}, moments[-1])
-        header = self.module(self.settings.method == "stiff").header
-        records = np.zeros((len(values), layout.MARKS + header[layout.WIDTH] * (1 + header[layout.BLOCKS])))
-        results = np.full((len(values), header[layout.OUTPUTS], len(moments)), np.nan)
-        if equilibrate or times is None:
-            self._settle(values, settings, records)
-            settings = standstill(settings, 0.0) if times is None else settings.copy()
-            settings[:, 0, 0] = layout.NO_JUMP
-        stiff = self._solve(values, settings, moments, records, results)
-        blocks = results.reshape(len(values), header[layout.BLOCKS], len(self.outputs), len(moments))
-        return Solution(blocks[:, 0], blocks[:, 1:], self.outputs, moments, records, stiff)
+        if moments.ndim > 1 or not (len(moments) and start <= moments[0] <= moments[-1] < math.inf):
+            raise self._bad_times()
+        settings, lost = self._segments(values, inputs or {}, moments[-1])
+        if times is None:  # outputs are read before any switch at the start, as the states are
+            moments = standstill(settings, 0.0)[0, :, layout.PHASE - layout.KIND]
+        task = _Task(values, settings, moments, equilibrate or times is None, times is None)
+        records, results = self._blank(task)
+        if lost is not None and times is not None:
+            lost = np.broadcast_to(lost, len(values))
+            records[lost, layout.STATUS], results[lost] = layout.LOST_JUMP, np.nan
+        stiff = self._run(task, records, results, self.settings)
+        if self.settings.atol is None:
+            self._follow_sunken_states(task, records, results)
+        shaped = results.reshape(len(values), 1 + len(self.derivatives), len(self.outputs), len(moments))
+        return Solution(shaped[:, 0], shaped[:, 1:], self.outputs, moments, records, stiff)
 
-    def _segments(self, values: Floats, inputs: Mapping[str, Signal], end: float) -> Floats:
+    def _blank(self, task: _Task) -> tuple[Floats, Floats]:
+        runs, blocks = len(task.values), 1 + len(self.derivatives)
+        records = np.zeros((runs, layout.MARKS + self._switches.width * (1 + blocks)))
+        return records, np.empty((runs, blocks * len(self.outputs), len(task.times)))
+
+    def _run(self, task: _Task, records: Floats, results: Floats, settings: Settings) -> int:
+        values, segments = task.values, task.segments
+        if task.equilibrate:
+            tight = settings._replace(rtol=min(settings.rtol, steady.RTOL), atol=None)
+            nothing, sizes = np.zeros((len(values), 0, 0)), abs(values[:, self._differentiated])
+            steady.settle(
+                lambda round: self._solve(values, round, np.zeros(0), records, nothing, tight),
+                segments,
+                records,
+                len(self.equations.rates),
+                np.column_stack([np.ones(len(values)), np.where(sizes, sizes, 1.0)]),
+            )
+            segments = standstill(segments, 0.0) if task.stop_there else segments.copy()
+            segments[:, 0, 0] = layout.NO_JUMP
+            results.fill(np.nan)
+        return self._solve(values, segments, task.times, records, results, settings)
+
+    def _follow_sunken_states(self, task: _Task, records: Floats, results: Floats) -> None:
+        """Solve again with a lower floor. Where that will not finish, the small state was only rounding error."""
+        tried = records[:, layout.STATUS] != layout.DONE
+        for _ in range(3):
+            peaks = records[:, layout.MARKS : layout.MARKS + len(self.equations.rates)]
+            least = peaks.min(axis=1, where=peaks > 0, initial=math.inf)
+            if not len(runs := np.flatnonzero(~tried & (least < SUNKEN * records[:, layout.FLOOR]))):
+                return
+            own = task.segments[runs] if len(task.segments) > 1 else task.segments
+            part = task._replace(values=task.values[runs], segments=own)
+            again, found = self._blank(part)
+            again[:, layout.FLOOR] = np.maximum(SUNKEN * least[runs], 1e-200)
+            self._run(part, again, found, self.settings._replace(max_steps=min(self.settings.max_steps, 20_000)))
+            done = again[:, layout.STATUS] == layout.DONE
+            records[runs[done]], results[runs[done]], tried[runs[~done]] = again[done], found[done], True
+
+    def _bad_times(self) -> InputError:
+        return InputError(f"the times must be finite and increase, from {self.equations.start:g} or later.")
+
+    def _segments(self, values: Floats, inputs: Mapping[str, Signal], end: float) -> tuple[Floats, Any]:
+        """The segments, and which runs lose a required jump, or None."""
         if self._usual and self._usual[0] == end:
-            return self._usual[1]
+            return self._usual[1], None
         if missing := [name for name in self.equations.inputs if name not in inputs]:
             raise InputError(f"give a Signal for the input {missing[0]}.")
         timing = {name: values[:, self.equations.parameters.index(name)] for name in self._switches.parameters}
-        settings = segments(self._switches, timing, inputs, end)
-        if len(settings) not in (1, len(values)):
-            raise InputError(f"the inputs have {len(settings)} rows, but there are {len(values)} runs.")
-        if not timing and not self.equations.inputs:
-            self._usual = end, settings
-        return settings
+        found, lost = segments(self._switches, timing, inputs, end, self.settings.max_step)
+        if len(found) not in (1, len(values)):
+            raise InputError(f"the inputs have {len(found)} rows, but there are {len(values)} runs.")
+        if not (timing or self.equations.inputs or lost.any()):
+            self._usual = end, found
+        return found, lost
 
-    def _solve(self, values: Floats, settings: Floats, times: Floats, records: Floats, results: Floats) -> int:
+    def _solve(
+        self, values: Floats, segments: Floats, times: Floats, records: Floats, results: Floats, settings: Settings
+    ) -> int:
         """Try the explicit method, then give the stiff one the runs that it hands over. Returns their number."""
-        rtol, atol, method, max_steps, max_step, has_fallback = self.settings
-        if max_step is None:
-            span = times[-1] - self.equations.start if self._switches.follows_time and len(times) else 0.0
-            max_step = span / STEPS_THROUGH_TIME or math.inf
-        options = np.array([rtol, atol or 0.0, max_steps, max_step, method == "auto"])
-        shared = (options, values, self._differentiated, settings, times, records, results)
-        remaining = len(values)
-        if method != "stiff":
-            module = self.module(False)
-            if not integrate(module.header, tableaus.EXPLICIT, module.observed, module.rows, module.columns, *shared):
-                return 0
-            remaining = int((records[:, layout.STATUS] == layout.HANDED_OVER).sum())
-        if remaining:
-            module, options[layout.HAND_OVER] = self.module(True), False
+        rtol, atol, method, max_steps, _, has_fallback = settings
+        options = np.array([rtol, atol or 0.0, max_steps, method == "auto"])
+        before = records.copy()
+
+        def carry_on(stiff: bool) -> int:
+            module, tableau = self.module(stiff), tableaus.STIFF if stiff else tableaus.EXPLICIT
             states = len(self.equations.rates)
             if has_fallback and states > 100 and module.work * 30 > states**3 * len(values):
                 raise TooDenseError(f"the LU factors of its {states:,} states are nearly dense")
-            integrate(module.header, tableaus.STIFF, module.observed, module.rows, module.columns, *shared)
-        return remaining
+            code = (module.header, tableau, module.observed, module.rows, module.columns)
+            if (left := integrate(*code, options, values, self._differentiated, segments, times, records, results)) < 0:
+                raise self._bad_times()
+            return left
 
-    def _settle(self, values: Floats, first: Floats, records: Floats) -> None:
-        """Integrate for ten times longer each round, until a run has moved and then been still for two rounds.
-
-        Integration finds the stable state that the run would reach, and keeps what is conserved. Newton's method need
-        do neither. A run that never moves may only be slow, so it is watched for a long time.
-        """
-        width, count = self.module(self.settings.method == "stiff").header[[layout.WIDTH, layout.STATES]]
-        rtol, atol, nothing = self.settings.rtol, self.settings.atol, np.zeros((len(values), 0, 0))
-        still, moved = np.zeros((2, len(values)), int)
-        status, vectors = records[:, layout.STATUS], records[:, layout.MARKS + width :]
-        scales = np.column_stack([np.ones(len(values)), abs(values[:, self._differentiated])])[..., None]
-        duration, settled = 0.0, np.zeros(len(values), bool)
-        while (status == layout.WAITING).any() and duration <= LONGEST_SETTLING:
-            before, settings = vectors.copy(), standstill(first, duration)
-            settings[:, 0, 0] = layout.NO_JUMP if duration else layout.INITIAL
-            self._solve(values, settings, np.zeros(0), records, nothing)
-            change = abs(vectors - before).reshape(len(values), -1, width) * np.where(scales, scales, 1.0)
-            allowed = rtol * records[:, None, layout.MARKS : layout.MARKS + count] + (
-                atol or rtol * records[:, None, [layout.FLOOR]]
-            )
-            quiet = (change[..., :count] <= 10 * allowed).all(axis=(1, 2))
-            still, moved = np.where(quiet, still + 1, 0), moved | (~quiet & (duration > 0))
-            settled |= (status == layout.DONE) & (still >= 2) & ((moved > 0) | (duration >= 1e8))
-            status[(status == layout.DONE) & ~settled] = layout.WAITING
-            duration = 10 * duration or 1e-4
-        status[(status == layout.WAITING) | (status == layout.TOO_MANY_STEPS)] = layout.UNSTEADY
-        status[settled] = layout.WAITING
-        records[:, [layout.STEPS, layout.PROPOSED]] = 0
+        if not carry_on(method == "stiff") or method != "auto":
+            return len(values) if method == "stiff" else 0
+        handed, options[layout.HAND_OVER] = records[:, layout.STATUS] == layout.HANDED_OVER, False
+        if handed.any() and carry_on(True):
+            # At the edge of its stability the explicit method can leave a state just where the system is unstable.
+            failed = handed & np.isin(records[:, layout.STATUS], (layout.STEP_VANISHED, layout.NOT_A_NUMBER))
+            records[failed] = before[failed]
+            carry_on(True)
+        return int(handed.sum())

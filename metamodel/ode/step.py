@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from numba import uint64
 
-from metamodel.compiled import inner
-from metamodel.compiled.lanes import LANES, call, larger, load, splat, store, where, zero_below
+from metamodel.compiled import inlined, inner
+from metamodel.compiled.lanes import LANES, below, call, larger, load, splat, store, where, zero_below
 from metamodel.ode import layout, sparse
 from metamodel.ode.sparse import Floats, Indices
 from metamodel.ode.tableaus import DENSE, ERROR, STAGES, A, B, C
 
 H = layout.STEP * LANES
-SHARE_OF_PEAK = 1e-6
+SHARE_OF_PEAK, SHARE_IF_REGROWING = 1e-6, 1e-40
 """Without an atol, a state keeps its relative accuracy until it falls to this share of its largest size so far."""
 
 
@@ -31,18 +31,21 @@ class Frame(NamedTuple):
     stage: int
     peaks: int
     tolerances: int
+    per_size: int
     per_parameter: int
-    """For each block of derivatives, the reciprocal of the parameter's size."""
-    weights: int
+    """Two vectors for each block: the scale of its derivatives, per unit of a state; and the parameter's size."""
     outputs: int
     floor: int
     error: int
     stiffness: int
     """Two vectors: the ratio of their entries estimates (hλ)² for the dominant eigenvalue."""
     accepted: int
-    fraction: int
+    time: int
+    reach: int
+    """Outputs before this time can be written."""
     scratch: int
-    """As long as the vector. It comes last."""
+    polynomials: int
+    """These come last."""
 
 
 @inner
@@ -52,18 +55,34 @@ def frame_of(header: Indices) -> Frame:
     length = (width * header[layout.BLOCKS] + 4 * LANES - 1) & (-4 * LANES)
     y = header[layout.FIXED] * LANES
     peaks = y + (2 + STAGES) * length
-    weights = peaks + 2 * width + header[layout.BLOCKS] * LANES
-    floor = weights + (STAGES + header[layout.OUTPUTS]) * LANES
-    # fmt: off
+    outputs = peaks + 3 * width + 2 * header[layout.BLOCKS] * LANES
+    floor = outputs + header[layout.OUTPUTS] * LANES
     return Frame(
-        stiff, 8 if stiff else 7, header[layout.STATES] * LANES, width, length,
-        y, y + length, y + 2 * length, peaks, peaks + width, peaks + 2 * width, weights, weights + STAGES * LANES,
-        floor, floor + LANES, floor + 2 * LANES, floor + 4 * LANES, floor + 5 * LANES, floor + 6 * LANES,
+        stiff=stiff,
+        stages=7 + stiff,
+        states=header[layout.STATES] * LANES,
+        width=width,
+        length=length,
+        y=y,
+        new=y + length,
+        stage=y + 2 * length,
+        peaks=peaks,
+        tolerances=peaks + width,
+        per_size=peaks + 2 * width,
+        per_parameter=peaks + 3 * width,
+        outputs=outputs,
+        floor=floor,
+        error=floor + LANES,
+        stiffness=floor + 2 * LANES,
+        accepted=floor + 4 * LANES,
+        time=floor + 5 * LANES,
+        reach=floor + 6 * LANES,
+        scratch=floor + 7 * LANES,
+        polynomials=floor + 7 * LANES + length,
     )
-    # fmt: on
 
 
-@inner
+@inlined
 def explicit_stages(memory: Floats, frame: Frame, header: Indices, tableau: Floats) -> None:
     """The first stage is the last of the step before."""
     h = load(memory, H)
@@ -79,7 +98,7 @@ def explicit_stages(memory: Floats, frame: Frame, header: Indices, tableau: Floa
         call(header[layout.RATES], memory, frame.new, frame.stage + stage * frame.length)
 
 
-@inner
+@inlined
 def stiff_stages(
     memory: Floats, frame: Frame, header: Indices, tableau: Floats, rows: Indices, columns: Indices
 ) -> None:
@@ -112,13 +131,12 @@ def stiff_stages(
                 call(header[layout.SOLVE], memory, frame.y, k + block * frame.width)
 
 
-@inner
-def measure(memory: Floats, frame: Frame, blocks: int, tableau: Floats, rtol: float, atol: float) -> None:
+@inlined
+def measure(memory: Floats, frame: Frame, header: Indices, tableau: Floats, rtol: float, atol: float) -> None:
     """Complete the new vector, and find its largest error as a share of the tolerance. That is NaN if any entry is."""
     h, last, worst, check = load(memory, H), frame.stage + (frame.stages - 1) * frame.length, splat(0.0), splat(0.0)
-    floor, share = (splat(atol), 0.0) if atol else (rtol * load(memory, frame.floor), SHARE_OF_PEAK)
-    for block in range(blocks):
-        scale = load(memory, frame.per_parameter + block * LANES)
+    for block in range(header[layout.BLOCKS]):
+        scale = reached = load(memory, frame.per_parameter + 2 * block * LANES)
         for i in range(0, frame.width, LANES):
             at = block * frame.width + i
             new = load(memory, frame.new + at)
@@ -132,17 +150,27 @@ def measure(memory: Floats, frame: Frame, blocks: int, tableau: Floats, rtol: fl
                     error = error + tableau[ERROR, j] * load(memory, frame.stage + j * frame.length + at)
                 error = h * error
             if block == 0:
-                peak = larger(new, load(memory, frame.peaks + i))
-                tolerance = floor + rtol * larger(new, larger(load(memory, frame.y + at), share * peak))
-                store(memory, frame.tolerances + i, floor + rtol * peak)
+                peak, floor = larger(new, load(memory, frame.peaks + i)), load(memory, frame.floor)
+                share = SHARE_IF_REGROWING if header[uint64(layout.REGROWING + i // LANES)] else SHARE_OF_PEAK
+                # A state that has not yet risen above the floor has no size of its own to go by.
+                least = splat(atol) if atol else rtol * where(zero_below(peak, floor), share * peak, floor)
+                tolerance = least + rtol * larger(new, larger(load(memory, frame.y + at), 0.0))
                 store(memory, frame.scratch + i, tolerance)
-            else:  # the effect of a relative change in the parameter, against the state's largest size
+                if header[layout.BLOCKS] > 1:
+                    store(memory, frame.tolerances + i, least + rtol * peak)
+                    store(memory, frame.per_size + i, rtol / (least + rtol * peak))
+            else:
                 tolerance = scale * load(memory, frame.tolerances + i) + rtol * larger(new, 0.0)
+                reached = larger(load(memory, frame.y + at) * load(memory, frame.per_size + i), reached)
             worst, check = larger(error / tolerance, worst), check + (new + error) * 0.0
+        # Derivatives are judged against the size that they reach, but never more loosely than 1/parameter.
+        at = frame.per_parameter + 2 * block * LANES
+        if block:
+            store(memory, at, 1.0 / larger(load(memory, at + LANES), 1.0 / reached))
     store(memory, frame.error, worst + check)
 
 
-@inner
+@inlined
 def measure_stiffness(memory: Floats, frame: Frame, tableau: Floats) -> None:
     """The last two explicit stages are at the same time, so the change of the rates shows an eigenvalue."""
     rates = states = splat(0.0)
@@ -156,26 +184,37 @@ def measure_stiffness(memory: Floats, frame: Frame, tableau: Floats) -> None:
     store(memory, frame.stiffness + LANES, states)
 
 
-@inner
-def observe(memory: Floats, frame: Frame, header: Indices, tableau: Floats, observed: Indices) -> None:
-    """The outputs at a `fraction` of the step, from the method's dense output."""
-    theta = load(memory, frame.fraction)
-    for j in range(STAGES):
-        weight = splat(0.0)
-        for power in range(3, -1, -1):
-            weight = (weight + tableau[DENSE + power, j]) * theta
-        store(memory, frame.weights + j * LANES, weight * load(memory, H))
-    for index in observed:
-        change = splat(0.0)
+@inlined
+def interpolate(memory: Floats, frame: Frame, tableau: Floats, observed: Indices) -> None:
+    """The method's dense output for the entries that outputs read: four coefficients of a polynomial for each."""
+    h = load(memory, H)
+    for place, index in enumerate(observed):
+        one = two = three = four = splat(0.0)
         for j in range(STAGES):
             stage = load(memory, frame.stage + j * frame.length + index * LANES)
-            change = change + load(memory, frame.weights + j * LANES) * stage
-        start = load(memory, frame.y + index * LANES)
-        store(memory, frame.scratch + index * LANES, where(theta * load(memory, H), start + change, start))
+            one, two = one + tableau[DENSE, j] * stage, two + tableau[DENSE + 1, j] * stage
+            three, four = three + tableau[DENSE + 2, j] * stage, four + tableau[DENSE + 3, j] * stage
+        at = frame.polynomials + 4 * place * LANES
+        for offset, total in ((at, one), (at + LANES, two), (at + 2 * LANES, three), (at + 3 * LANES, four)):
+            store(memory, offset, h * total)
+
+
+@inlined
+def observe(memory: Floats, frame: Frame, header: Indices, observed: Indices, theta: Any) -> int:
+    """The outputs at a share of the step. Returns a bit for each lane in which all are finite."""
+    for place, index in enumerate(observed):
+        at, start = frame.polynomials + 4 * place * LANES, load(memory, frame.y + index * LANES)
+        change = load(memory, at + 2 * LANES) + theta * load(memory, at + 3 * LANES)
+        change = load(memory, at) + theta * (load(memory, at + LANES) + theta * change)
+        store(memory, frame.scratch + index * LANES, where(theta, start + theta * change, start))
     call(header[layout.OBSERVE], memory, frame.scratch, frame.outputs)
+    check = splat(0.0)
+    for output in range(header[layout.OUTPUTS]):
+        check = check + 0.0 * load(memory, frame.outputs + output * LANES)
+    return int(below(check, 1.0))
 
 
-@inner
+@inlined
 def commit(memory: Floats, frame: Frame) -> None:
     """Move on in the lanes whose step was accepted."""
     accepted, last = load(memory, frame.accepted), frame.stage + 6 * frame.length

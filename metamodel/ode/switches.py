@@ -41,6 +41,13 @@ class Switches:
         self._constant = set(equations.parameters)
         self._timed: dict[str, Formula] = {} if any("time" in part for part in declared) else {"time": Name("time")}
         self.has_time = bool(self._timed)
+        self._held = {name for name, rate in equations.rates.items() if not names(rate) and evaluate(rate, {}) == 0}
+        """States that only jumps change, and definitions of those."""
+        self._clocked = set(self._timed)
+        """Time, and definitions of it and of what is held."""
+        self._driven = {name: {name} for name in equations.inputs}
+        self.sharp_inputs: set[str] = set()
+        """The inputs that pass through a function, which may respond to only a narrow range of them."""
         self.times: list[Formula] = []
         self.unlocated: list[Formula] = []
         """The jumps in time that are no comparison of it with constants."""
@@ -52,6 +59,9 @@ class Switches:
                 self._constant.add(name)
             elif used <= self._timed.keys():
                 self._timed[name] = self._expanded(formula)
+            if used and used <= self._held | self._clocked:
+                (self._held if used <= self._held else self._clocked).add(name)
+            self._driven[name] = self._inputs(formula)
             self.definitions[name] = self._phased(formula)
         self.rates = [self._phased(rate) for rate in equations.rates.values()]
         self.times = list(dict.fromkeys(self.times))
@@ -59,7 +69,8 @@ class Switches:
         used = {s.name for f in (*self.rates, *self._used(self.rates, self.definitions)) for s in names(f)}
         self.follows_time = self.has_time and "time" in used
         """Whether the rates use time other than in switches."""
-        self.follows_inputs = not used.isdisjoint(equations.inputs)
+        self.width = len(self.rates) + (self.follows_time or not used.isdisjoint(equations.inputs) or not self.rates)
+        """The number of states. Time is one more if the rates need it, so that the system is autonomous."""
 
         moments = [*self.times, *(jump.time for jump in equations.jumps)]
         self._order = needed(equations.definitions, moments)
@@ -73,12 +84,17 @@ class Switches:
     def _used(formulas: Iterable[Formula], definitions: Mapping[str, Formula]) -> list[Formula]:
         return [definitions[name] for name in needed(definitions, formulas)]
 
+    def _inputs(self, formula: Formula) -> set[str]:
+        return {name for symbol in names(formula) for name in self._driven.get(symbol.name, ())}
+
     def _expanded(self, formula: Formula) -> Formula:
         return substitute(formula, lambda symbol: self._timed.get(symbol.name, symbol))
 
     def _phased(self, formula: Formula) -> Formula:
         if not isinstance(formula, Call):
             return formula
+        if self.equations.inputs and formula.function not in ("+", "negative", "*", "/", "^"):
+            self.sharp_inputs |= self._inputs(formula)
         used = {symbol.name for symbol in names(formula)} - self._constant if formula.function in STEPS else None
         if used and used <= self._timed.keys():
             expanded = self._expanded(formula)
@@ -88,6 +104,8 @@ class Switches:
             phased = Call(formula.function, tuple(map(self._phased, expanded.arguments)))  # type: ignore[attr-defined]
             self.unlocated += [formula] if Name("time") in names(phased) else []
             return phased
+        if used and used <= self._held | self._clocked and not used <= self._held:
+            self.unlocated.append(formula)
         return Call(formula.function, tuple(map(self._phased, formula.arguments)))
 
     def _crossing(self, formula: Formula) -> Formula | None:

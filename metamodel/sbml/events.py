@@ -9,6 +9,7 @@ from typing import Any
 
 from metamodel.formulas import Call, Formula, Name, NonlinearError, Number, evaluate, linear_form, names, substitute
 from metamodel.ode.equations import Jump
+from metamodel.ode.layout import ROUNDING
 from metamodel.sbml.mathml import ONE, TIME, ZERO, call
 from metamodel.sbml.system import System
 
@@ -123,5 +124,5 @@ def _moment(sign: str, moment: Formula, armed: bool) -> Formula:
         return at_start
     if sign == ">":
         # This fires just after the moment, so an output at the moment itself is read before it.
-        return call("where", call(">=", moment, ZERO), moment * (1 + 2.0**-50) + 1e-100, at_start)
+        return call("where", call(">=", moment, ZERO), moment * (1 + 4 * ROUNDING) + 1e-100, at_start)
     return call("where", call(">", moment, ZERO), moment, at_start)
