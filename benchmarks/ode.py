@@ -23,8 +23,8 @@ from ode_tasks import EGFR_DOSES, EGFR_OUTPUTS, Runs, draws, egfr_data, egfr_run
 from inputs.calcium import uptake
 from inputs.receptors import egfr, gpcr
 from metamodel import Ode, State
+from metamodel.input_models.batch import FailedRunsWarning
 from metamodel.input_models.signal import Signal
-from metamodel.input_models.simulator import FailedRunsWarning
 
 CORES = sorted(os.sched_getaffinity(0))
 PEERS = {"roadrunner": "libroadrunner", "amici": "amici", "heyoka": "heyoka"}
@@ -205,8 +205,8 @@ def first_use(build, derivatives=False):
 def compiling():
     theirs = built_amici().build_time
     note = (
-        "Each of our times is from a fresh process. EGFR's include defining the model, and both the explicit and the "
-        "stiff method. AMICI builds its code for gradients too."
+        "Each of our times is from a fresh process. EGFR's are for both the explicit and the stiff method. "
+        "AMICI builds its code for gradients too."
     )
     heading("Compiling EGFR", note, ("step", "time", "share of AMICI's build"))
 
@@ -220,8 +220,8 @@ def compiling():
         for derivatives, label in ((False, "EGFR"), (True, "EGFR with 50 derivatives")):
             with empty_cache("METAMODEL_CACHE"):
                 for how in ("compiled", "from the cache"):
-                    kernels, *own = afresh(first_use, egfr, derivatives)
-                    show(f"{label}: {how}", sum(own))
+                    kernels, _, own = afresh(first_use, egfr, derivatives)
+                    show(f"{label}: {how}", own)
         show("the integrator's kernels: from the cache, once for a process", kernels)
 
 

@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from metamodel.graph import Evidence as Evidence
     from metamodel.graph import Metamodel as Metamodel
     from metamodel.inference import Posterior as Posterior
+    from metamodel.input_models.batch import FailedRunsWarning as FailedRunsWarning
+    from metamodel.input_models.batch import SimulationError as SimulationError
     from metamodel.input_models.function import Function as Function
     from metamodel.input_models.ode import Event as Event
     from metamodel.input_models.ode import Ode as Ode
@@ -44,6 +46,7 @@ _NAMES = {
     "files": "read_models",
     "graph": "Evidence Metamodel",
     "inference": "Posterior",
+    "input_models.batch": "FailedRunsWarning SimulationError",
     "input_models.function": "Function",
     "input_models.ode": "Event Ode State",
     "input_models.parts": "Input Output Parameter",

@@ -16,8 +16,8 @@ import pytest
 from metamodel import InputError, progress
 from metamodel.batches import UnkeptRunsWarning, keeping
 from metamodel.batches.fingerprint import fingerprint
+from metamodel.input_models.batch import FailedRunsWarning
 from metamodel.input_models.function import Function
-from metamodel.input_models.simulator import FailedRunsWarning
 
 posix = pytest.mark.skipif(os.name != "posix", reason="uses signals")
 

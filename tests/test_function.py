@@ -13,8 +13,8 @@ from scipy import stats
 
 import metamodel.input_models.function
 from metamodel import InputError, read_models
+from metamodel.input_models.batch import FailedRunsWarning, SimulationError
 from metamodel.input_models.function import Function
-from metamodel.input_models.simulator import FailedRunsWarning, SimulationError
 
 FILE = """
 models:

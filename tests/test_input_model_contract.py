@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import xarray as xr
 
 from metamodel import InputError, plugins, read_models, read_sbml
 
@@ -120,6 +121,7 @@ def test_results_say_how_each_run_went(simulator):
     result = simulator.simulate({"k": [1, 2]})
     assert (result.status.values.tolist(), result.ok.values.tolist(), result.failed) == (["ok"] * 2, [True] * 2, 0)
     assert result.engine
+    xr.testing.assert_identical(result, xr.Dataset.from_dict(result.to_dict()))
 
 
 def test_an_executor_changes_nothing(simulator):

@@ -10,7 +10,7 @@ from scipy import stats
 
 from inputs.receptors import egfr, gpcr
 from metamodel import Event, Input, InputError, Ode, Reaction, State, Uniform
-from metamodel.input_models.simulator import FailedRunsWarning, SimulationError
+from metamodel.input_models.batch import FailedRunsWarning, SimulationError
 
 
 @pytest.fixture(params=["auto", "stiff"])

@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 
 from metamodel import InputError, read_models
+from metamodel.input_models.batch import FailedRunsWarning, SimulationError
 from metamodel.input_models.program import Program
 from metamodel.input_models.program_text import filled, placeholders
-from metamodel.input_models.simulator import FailedRunsWarning, SimulationError
 
 posix = pytest.mark.skipif(os.name != "posix", reason="uses signals")
 PYTHON = [sys.executable, "-S", "-c"]

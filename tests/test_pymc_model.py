@@ -10,8 +10,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from metamodel import InputError, read_models
+from metamodel.input_models.batch import FailedRunsWarning
 from metamodel.input_models.pymc_model import PymcModel
-from metamodel.input_models.simulator import FailedRunsWarning
 from metamodel.priors import HalfNormal, LogNormal, Normal
 
 TIMES = np.arange(5.0)

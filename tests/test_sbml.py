@@ -9,7 +9,7 @@ import pytest
 from sbml_text import DECAY, GROWING, T, event, function, initially, mathml, parameter, reaction, rule, sbml, species
 
 from metamodel.errors import InputError
-from metamodel.input_models.simulator import FailedRunsWarning
+from metamodel.input_models.batch import FailedRunsWarning
 from metamodel.sbml import SbmlWarning, engines, read_sbml
 
 

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from metamodel import InputError, read_models
-from metamodel.input_models.simulator import FailedRunsWarning, SimulationError
+from metamodel.input_models.batch import FailedRunsWarning, SimulationError
 from metamodel.input_models.table import TableModel
 from metamodel.priors import Uniform
 

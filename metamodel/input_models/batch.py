@@ -6,9 +6,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from metamodel.errors import InputError
 from metamodel.input_models.signal import Floats, Signal
 
 OK = "ok"
+
+
+class FailedRunsWarning(UserWarning):
+    """Some runs of a batch failed. Their outputs are NaN, and their `status` says why."""
+
+
+class SimulationError(InputError):
+    """Every run of a batch failed."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import re
-import warnings
 from abc import abstractmethod
-from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from concurrent.futures import Executor
 from numbers import Integral
@@ -18,7 +15,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from metamodel.errors import InputError, at, unknown
 from metamodel.input_models.base import InputModel
-from metamodel.input_models.batch import OK, Batch, Outcome
+from metamodel.input_models.batch import Batch, Outcome
 from metamodel.input_models.parts import Described, InputField, OutputField, Parameter, ParameterField, listed
 from metamodel.input_models.signal import Floats, as_signal
 from metamodel.spec import Label, Real, Unit
@@ -30,16 +27,6 @@ if TYPE_CHECKING:
     from metamodel.networks import Network
 
 MAX_VALUES = 1_000_000_000
-DIMENSIONS = ("run", "time", "parameter", "status", "ok")
-"""Names that results use for themselves."""
-
-
-class FailedRunsWarning(UserWarning):
-    """Some runs of a batch failed. Their outputs are NaN, and their `status` says why."""
-
-
-class SimulationError(InputError):
-    """Every run of a batch failed."""
 
 
 class Simulator(InputModel):
@@ -161,9 +148,13 @@ class Simulator(InputModel):
         for name, declared in self.inputs.items():
             with at("inputs", name):
                 signals[name] = as_signal(name, declared, given.get(name), span, self.time_unit)
-        columns = {name: np.array([own.nominal]) for name, own in self.parameters.items()}
-        for name, values in ({} if parameters is None else parameters).items():
-            columns[_known("parameter", name, self.parameters)] = finite_numbers(f"the values of {name}", values)
+        columns = {
+            _known("parameter", name, self.parameters): finite_numbers(f"the values of {name}", values)
+            for name, values in ({} if parameters is None else parameters).items()
+        }
+        columns = {
+            name: columns[name] if name in columns else np.array([own.nominal]) for name, own in self.parameters.items()
+        }
         lengths = {*map(len, columns.values()), *(len(signal.values) for signal in signals.values())} - {1}
         if len(lengths := lengths | ({runs} if runs is not None else set())) > 1 or min(lengths, default=1) < 1:
             raise InputError(f"the numbers of runs are {sorted(lengths)}. Give each parameter one value, or one a run.")
@@ -200,37 +191,9 @@ class Simulator(InputModel):
 
     def labelled(self, batch: Batch, outcome: Outcome) -> xr.Dataset:
         """The outcome as `simulate` returns it. Failures give a warning or, if there is nothing else, an error."""
-        import xarray as xr
+        from metamodel.input_models.labelling import dataset
 
-        # Where and when a run failed is its own; the cause is what runs have in common.
-        failures = [(re.split(r", at time | \(see ", status)[0], status) for status in outcome.status if status != OK]
-        causes, examples = Counter(cause for cause, _ in failures), dict(reversed(failures))
-        if causes:
-            listing = "; ".join(
-                f"{examples[cause]}{f' (and {count - 1:,} like it)' if count > 1 else ''}"
-                for cause, count in causes.most_common(3)
-            )
-            if causes.total() == batch.runs:
-                raise SimulationError(f"every run of {self.name} failed: {listing}")
-            message = f"{causes.total():,} of {batch.runs:,} runs of {self.name} failed: {listing}"
-            warnings.warn(message, FailedRunsWarning, stacklevel=3)
-        status = np.array(outcome.status, dtype=object)
-        coordinates: dict[str, Any] = {"status": ("run", status), "ok": ("run", status == OK)}
-        if batch.times is not None and any(values.ndim > 1 for values in outcome.values.values()):
-            coordinates["time"] = ("time", batch.times, {"units": self.time_unit} if self.time_unit else {})
-        if batch.derivatives:
-            coordinates["parameter"] = list(batch.derivatives)
-        data: dict[str, Any] = {}
-        for name, values in outcome.values.items():
-            own, label = self.available[name], f"{self.name}.{name}" if name in DIMENSIONS else name
-            notes = {key: text for key, text in (("units", own.unit), ("long_name", own.doc)) if text}
-            data[label] = (("run", "time")[: values.ndim], values, notes)
-            if batch.derivatives:
-                data[f"{label}.derivative"] = (
-                    ("run", "parameter", "time")[: values.ndim + 1],
-                    outcome.derivatives[name],
-                )
-        return xr.Dataset(data, coordinates, {"model": self.name, "engine": outcome.engine, "failed": causes.total()})
+        return dataset(self.name, self.available, self.time_unit, batch, outcome)
 
 
 def _known(what: str, name: str, known: Collection[str]) -> str:

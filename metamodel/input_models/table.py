@@ -14,8 +14,9 @@ from pydantic import BeforeValidator, Field
 
 from metamodel.errors import InputError, at, unknown
 from metamodel.input_models.batch import OK, Batch, Outcome
+from metamodel.input_models.labelling import DIMENSIONS
 from metamodel.input_models.parts import listed
-from metamodel.input_models.simulator import DIMENSIONS, Simulator
+from metamodel.input_models.simulator import Simulator
 from metamodel.input_models.table_rows import TableRows, as_label, framed, nearest, result_shape, tuples
 from metamodel.spec import File, Label
 from metamodel.store import content_key
