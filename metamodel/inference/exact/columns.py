@@ -9,7 +9,7 @@ import numpy as np
 from numba import uint64
 from numpy.typing import NDArray
 
-from metamodel.compiled import inner
+from metamodel.compiled import inlined
 from metamodel.compiled.lanes import LANES, load, splat, store, zero_below
 
 Floats = NDArray[np.float64]
@@ -31,13 +31,13 @@ class Columns(NamedTuple):
     entries: Floats
 
 
-@inner
+@inlined
 def padded(count: int) -> int:
     """The count, rounded up to whole vectors."""
     return (count + LANES - 1) & -LANES
 
 
-@inner
+@inlined
 def add(target: Floats, to: int, source: Floats, start: int, count: int, factor: float, cancelled: float) -> None:
     """``target[to:] += factor * source[start:]``, for `count` entries and up to the end of their last vector."""
     for i in range(0, count, LANES):
@@ -45,7 +45,7 @@ def add(target: Floats, to: int, source: Floats, start: int, count: int, factor:
         store(target, to + i, zero_below(old + factor * load(source, start + i), cancelled * old))
 
 
-@inner
+@inlined
 def extract(work: Columns, width: int, columns: int, row: int, stop: int, floor: float, out: Floats, to: int) -> int:
     """Turn the columns until `row` depends on one only, and move that one's entries up to `stop` to ``out[to:]``.
 

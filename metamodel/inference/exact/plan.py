@@ -13,7 +13,7 @@ import numpy as np
 from numba import int64, uint64
 from numpy.typing import NDArray
 
-from metamodel.compiled import compiled, inner
+from metamodel.compiled import compiled, inlined
 from metamodel.inference.exact.columns import padded
 
 Indices = NDArray[np.int32]
@@ -63,7 +63,7 @@ class Block(NamedTuple):
     width: int
 
 
-@inner
+@inlined
 def block_of(plan: Plan, index: int) -> Block:
     """Look one block up."""
     here, before, any_before = uint64(index), uint64(max(index - 1, 0)), int(index > 0)

@@ -19,7 +19,7 @@ import numpy as np
 from numba import uint64
 from numpy.typing import NDArray
 
-from metamodel.compiled import aligned, compiled, inner
+from metamodel.compiled import aligned, compiled, inlined, inner
 from metamodel.compiled.lanes import LANES, load, splat, store, transpose
 from metamodel.inference.exact.columns import CANCELLED, Columns, Floats, add, extract, padded
 from metamodel.inference.exact.plan import Indices, Plan, block_of
@@ -110,7 +110,7 @@ def _both_ways(plan: Plan, coefficients: Floats, sds: Floats, roots: Roots, work
         _pass_back(plan, index, roots, work)
 
 
-@inner
+@inlined
 def _write(plan: Plan, index: int, coefficients: Floats, sds: Floats, scales: Floats, work: _Work) -> int:
     """Write a block's rows in terms of its columns. The informed columns come first, and their number is returned."""
     block, by_row, slot, norms, peaks = block_of(plan, index), work.by_row, work.slot, work.norms, work.peaks
@@ -158,7 +158,7 @@ def _write(plan: Plan, index: int, coefficients: Floats, sds: Floats, scales: Fl
     return informed_columns
 
 
-@inner
+@inlined
 def _condition(plan: Plan, index: int, informed_columns: int, sds: Floats, roots: Roots, work: _Work) -> None:
     """Each observation, then each informed node that is passed on, takes a column."""
     block, flat = block_of(plan, index), work.columns.flat
@@ -185,7 +185,7 @@ def _condition(plan: Plan, index: int, informed_columns: int, sds: Floats, roots
             flat[column] = False
 
 
-@inner
+@inlined
 def _pass_on(plan: Plan, index: int, informed_columns: int, variances: Floats, work: _Work) -> None:
     """No later observation depends on the remaining columns. Count their share of each variance, and compress them."""
     block, matrix, carry = block_of(plan, index), work.columns.matrix, work.carry
@@ -218,7 +218,7 @@ def _pass_on(plan: Plan, index: int, informed_columns: int, variances: Floats, w
         work.norms[uint64(plan.members[uint64(block.first) + j])] = math.sqrt(work.squares[j])
 
 
-@inner
+@inlined
 def _add_squares(plan: Plan, index: int, squares: Floats, variances: Floats) -> None:
     block = block_of(plan, index)
     for j in range(uint64(block.observed), uint64(block.size)):
@@ -227,7 +227,7 @@ def _add_squares(plan: Plan, index: int, squares: Floats, variances: Floats) -> 
             variances[uint64(row)] += squares[j]
 
 
-@inner
+@inlined
 def _pass_back(plan: Plan, index: int, roots: Roots, work: _Work) -> None:
     """Given a root of the posterior covariance of the informed columns passed on, find that of those given."""
     block, root, matrix = block_of(plan, index), work.carry, work.columns.matrix
