@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable
+from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -15,19 +18,37 @@ Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 _OPTIONS = {"cache": True, "error_model": "numpy", "nogil": True, "fastmath": {"contract", "reassoc"}}
 
 
+@cache
+def source_digest() -> str:
+    """Of all the files that kernels and generated code are made from."""
+    package, parts = Path(__file__).parents[1], ("compiled", "formulas", "inference/exact", "ode")
+    files = (file for part in parts for file in sorted(package.glob(f"{part}/*.py")))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:16]
+
+
+def _jit(function: Kernel, **options: bool) -> Kernel:
+    # numba renews a cached kernel only when its own file changes, though it holds code from others too.
+    usual = numba.config.CACHE_DIR
+    numba.config.CACHE_DIR = str(Path(usual or Path(__file__).with_name("__pycache__"), source_digest()))
+    try:
+        return cast(Kernel, numba.njit(**_OPTIONS, **options)(function))
+    finally:
+        numba.config.CACHE_DIR = usual
+
+
 def compiled(function: Kernel) -> Kernel:
     """Compile on first use, and cache on disk. Sums may be reordered; infinities and NaN keep their meaning."""
-    return cast(Kernel, numba.njit(**_OPTIONS)(function))
+    return _jit(function)
 
 
 def inner(function: Kernel) -> Kernel:
     """Like `compiled`, for a kernel that allocates nothing, and so need not count references to its arrays."""
-    return cast(Kernel, numba.njit(_nrt=False, **_OPTIONS)(function))
+    return _jit(function, _nrt=False)
 
 
 def inlined(function: Kernel) -> Kernel:
     """Like `inner`, for one that is called so often that passing its arguments would count."""
-    return cast(Kernel, numba.njit(_nrt=False, forceinline=True, **_OPTIONS)(function))
+    return _jit(function, _nrt=False, forceinline=True)
 
 
 @compiled

@@ -7,13 +7,12 @@ that is one larger system. Only these routines know that its Jacobian is block t
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cache
-from pathlib import Path
 from typing import Any
 
 import llvmlite
 import numpy as np
 
+from metamodel.compiled import source_digest
 from metamodel.compiled.machine import Loaded, Routine, assemble, processor
 from metamodel.compiled.tape import STEPS, Tape
 from metamodel.errors import InputError
@@ -33,7 +32,8 @@ class Module:
 
     def __init__(self, switches: Switches, outputs: Sequence[str], derivatives: Sequence[str], stiff: bool) -> None:
         store = Store.cache("ode")
-        key = content_key(_generator(), *processor(), repr((switches.equations, outputs, derivatives, stiff)))
+        model = repr((switches.equations, outputs, derivatives, stiff))
+        key = content_key(source_digest(), llvmlite.__version__, *processor(), model)
         if (entry := store.get(key)) is None:
             entry = _Generator(switches, derivatives).module(outputs, stiff)
             store.put(key, entry)
@@ -42,16 +42,6 @@ class Module:
         self.header = np.array([*addresses, *entry["sizes"]], dtype=np.int64)
         self.observed, self.rows, self.columns = entry["observed"], entry["rows"], entry["columns"]
         self.work = int(entry["work"])
-
-
-@cache
-def _generator() -> str:
-    """Code that another version generated is never used."""
-    package = Path(__file__).parents[1]
-    sources = (
-        file.read_bytes() for part in ("compiled", "formulas", "ode") for file in sorted(package.glob(f"{part}/*.py"))
-    )
-    return content_key(llvmlite.__version__, *sources)
 
 
 def jump_kinds(jumps: Iterable[Any]) -> list[int]:
