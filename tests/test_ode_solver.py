@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
@@ -153,6 +156,28 @@ def test_generated_functions_and_their_slopes_match_numpy():
     for index, (dx, dn) in enumerate(1e-7 * np.eye(2)):
         slopes = (expected(x + dx, n + dn) - expected(x - dx, n - dn)) / 2e-7
         np.testing.assert_allclose(solution.derivatives[:, index, :, 0], slopes, rtol=1e-6, atol=1e-7)
+
+
+FOR_ARM = """
+import sys
+import llvmlite.binding as llvm
+from metamodel import Ode, State
+from metamodel.compiled import machine
+from metamodel.ode.generate import _Generator
+from metamodel.ode.switches import Switches
+
+llvm.initialize_all_targets(), llvm.initialize_all_asmprinters()
+machine.processor = lambda: ("aarch64-unknown-linux-gnu", "generic", "")
+outputs = {f"f{index}": text for index, text in enumerate(sys.argv[1:])}
+model = Ode("m", parameters={"x0": 0, "n": 0}, states={"x": State("x0", "-n*x")}, outputs=outputs)
+for stiff in (False, True):
+    print(_Generator(Switches(model.equations), ["x0", "n"]).module(list(outputs), stiff)["code"][18])
+"""
+
+
+def test_code_is_generated_for_arm():
+    machines = subprocess.run([sys.executable, "-c", FOR_ARM, *EXPRESSIONS], stdout=subprocess.PIPE, check=True).stdout
+    assert machines.split() == [b"183"] * 2  # AArch64, in the header of an ELF file
 
 
 @pytest.mark.parametrize("text", ["exp(x)", "log(x)", "tanh(x)", "x^n"])

@@ -46,6 +46,8 @@ def _machine() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     triple, name, features = processor()
+    if triple.startswith(("aarch64", "arm64")):  # there LLVM 20's copy propagation aborts on calls to the C library
+        llvm.set_option("metamodel", "-disable-copyprop")
     target = llvm.Target.from_triple(triple)
     return target.create_target_machine(name, features, opt=2, codemodel="jitdefault", jit=True)
 
