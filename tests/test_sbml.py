@@ -327,7 +327,7 @@ def test_a_reset_forgets_events_and_follows_initial_values(read):
     together = model.simulate(values, times=T)
     for run in range(4):
         alone = model.simulate({name: own[run] for name, own in values.items()}, times=T)
-        assert (together.isel(run=run).to_array() == alone.isel(run=0).to_array()).all()
+        assert (together.isel(run=run).to_dataarray() == alone.isel(run=0).to_dataarray()).all()
 
 
 def test_inputs(check):

@@ -51,14 +51,14 @@ def test_the_pancreas_adds_up_its_cells():
 def test_signaling_has_the_steady_state_and_rates_of_its_network():
     model, names = signaling.model(), ["ATP", "GLP1R", "cAMP", "Ca", "S"]
     result = model.simulate(inputs={"G": 4, "GLP1": 40}).isel(run=0)
-    assert_allclose(result.to_array()[[0, 2, 3, 4], 0], [3.3, 1.3e-3, 1e-4, 9.32e-9], rtol=0.002)
-    k, slices = SIGNALING.constants, [result.to_array().values[:, 0]]
+    assert_allclose(result.to_dataarray()[[0, 2, 3, 4], 0], [3.3, 1.3e-3, 1e-4, 9.32e-9], rtol=0.002)
+    k, slices = SIGNALING.constants, [result.to_dataarray().values[:, 0]]
     for _ in range(60):
         ATP, GLP1R, cAMP, Ca, _ = slices[-1]
         cAMP_next = k["beta"] * ATP + k["gamma"] * GLP1R + k["kcAMP"] * cAMP
         Ca_next = k["delta"] * cAMP + k["kCa"] * Ca
         slices.append([k["alpha"] * 4 + k["kATP"] * ATP, k["kGLP1"] * 40, cAMP_next, Ca_next, k["epsilon"] * Ca])
-    assert_allclose(result[names].to_array()[:, -1], slices[-1], rtol=1e-6)
+    assert_allclose(result[names].to_dataarray()[:, -1], slices[-1], rtol=1e-6)
     # A species whose sources are constant follows the network at every slice.
     assert_allclose(result.ATP, np.array(slices)[:, 0], rtol=1e-6)
     cAMP = model.simulate(inputs={"GLP1": 40}).cAMP.values[0]

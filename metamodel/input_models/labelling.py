@@ -38,7 +38,7 @@ def dataset(
 ) -> xr.Dataset:
     """See `Simulator.simulate`."""
     notes = {"model": model, "engine": outcome.engine, "failed": report_failures(model, outcome.status)}
-    variables: dict[Hashable, xr.Variable] = {}
+    variables: dict[Hashable, Any] = {}
 
     def add(name: str, dimensions: tuple[str, ...], values: Any, **notes: str | None) -> None:
         variables[name] = xr.Variable(

@@ -124,7 +124,8 @@ class Job:
             table = np.array(engine.simulate(times=grid.tolist(), selections=[*self.outputs, *states])).T
         else:
             table = np.array([[engine[id]] for id in (*self.outputs, *states)])
-        return table[: len(self.outputs), -len(self.times) :], abs(table[len(self.outputs) :]).max(axis=1, initial=0)
+        peaks = np.asarray(abs(table[len(self.outputs) :]).max(axis=1, initial=0), dtype=float)
+        return table[: len(self.outputs), -len(self.times) :], peaks
 
 
 def _first_sentence(error: Exception) -> str:
