@@ -175,6 +175,10 @@ def test_outputs_of_a_steady_state_come_before_a_switch_at_the_start(ode):
     assert [value.item() for value in model.steady_state().values()] == pytest.approx([2, 2])
 
 
+def test_the_solver_itself_equilibrates_if_the_model_does(ode):
+    assert ode({"y": State(0, "2 - y")}, equilibrate=True).solver()([[]], [0]).values.item() == pytest.approx(2)
+
+
 def test_a_run_can_start_from_the_steady_state(ode):
     states, events = {"y": State(0, "a*(1 + (time >= 0)) + u - y")}, [Event(0, add={"y": 1})]
     model = ode(states, parameters={"a": 2}, inputs={"u": {"values": {0: 1, 9: 10}}}, events=events, equilibrate=True)

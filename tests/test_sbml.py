@@ -248,6 +248,8 @@ def test_events_at_one_time_read_the_values_from_before_it(read):
     assert (apart["A"].item(), apart["B"].item(), together["A"].item(), together["B"].item()) == (2, 2, 2, 1)
     assert apart.engine.startswith("compiled")
     assert "happen at once" in together.engine
+    with pytest.raises(InputError, match=r"happen at once.*Use simulate"):
+        model.solver()([own.nominal for own in model.updated({"when": 1.2}).parameters.values()], [3])
 
 
 @pytest.mark.parametrize(

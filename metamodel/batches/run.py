@@ -8,11 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from metamodel.errors import InputError, unknown
 from metamodel.input_models.batch import Batch
-from metamodel.input_models.signal import Floats
+from metamodel.input_models.signal import Course, Floats
 
 Result = dict[str, Floats] | str
 """The outputs of a run, or why it failed."""
@@ -22,20 +21,6 @@ NOT_FINITE = "{} is NaN or infinite"
 
 class RunError(Exception):
     """Raise this in a run to fail it with exactly this status."""
-
-
-@dataclass(frozen=True, eq=False)
-class Course:
-    """An input in one run. Call it with a time, or an array of them."""
-
-    times: Floats
-    values: Floats
-    step: bool = False
-
-    def __call__(self, time: ArrayLike) -> Any:
-        if self.step:
-            return self.values[np.maximum(0, np.searchsorted(self.times, time, side="right") - 1)]
-        return np.interp(np.asarray(time, dtype=float), self.times, self.values)
 
 
 @dataclass(frozen=True, eq=False)

@@ -65,7 +65,9 @@ class OdeModel(Simulator):
 
         key = (self.chosen_outputs(outputs), self.chosen_derivatives(derivatives))
         if key not in self._solvers:
-            settings = Settings(self.rtol, self.atol, self.method, self.max_steps, self.max_step, self.has_fallback)
+            settings = Settings(
+                self.rtol, self.atol, self.method, self.max_steps, self.max_step, self.has_fallback, self.equilibrate
+            )
             with at(self.name):
                 self._solvers[key] = Solver(self.equations, *key, settings)
         return self._solvers[key]
@@ -75,7 +77,7 @@ class OdeModel(Simulator):
 
         if batch.times is None:
             raise InputError(f"say when to report {self.name}: give 'times', to simulate or in the model.")
-        return solve_batch(self.solver(batch.outputs, batch.derivatives), batch, self.equilibrate)
+        return solve_batch(self.solver(batch.outputs, batch.derivatives), batch)
 
     def steady_state(
         self,
@@ -90,4 +92,4 @@ class OdeModel(Simulator):
 
         with at(self.name):
             batch = replace(self.batch(parameters, inputs, None, [self.start], outputs, derivatives), times=None)
-        return self.labelled(batch, solve_batch(self.solver(batch.outputs, batch.derivatives), batch, True))
+        return self.labelled(batch, solve_batch(self.solver(batch.outputs, batch.derivatives), batch))

@@ -19,6 +19,20 @@ Floats = NDArray[np.float64]
 
 
 @dataclass(frozen=True, eq=False)
+class Course:
+    """An input in one run. Call it with a time, or an array of them."""
+
+    times: Floats
+    values: Floats
+    step: bool = False
+
+    def __call__(self, time: ArrayLike) -> Any:
+        if self.step:
+            return self.values[np.maximum(0, np.searchsorted(self.times, time, side="right") - 1)]
+        return np.interp(np.asarray(time, dtype=float), self.times, self.values)
+
+
+@dataclass(frozen=True, eq=False)
 class Signal:
     """`values` at increasing `times`, in one row for all runs or a row for each. It is constant beyond its ends."""
 
@@ -28,9 +42,7 @@ class Signal:
 
     def at(self, times: ArrayLike) -> Floats:
         """The values at any times, in the same rows."""
-        if self.step:
-            return self.values[:, np.maximum(0, np.searchsorted(self.times, times, side="right") - 1)]
-        return np.array([np.interp(np.asarray(times, dtype=float), self.times, row) for row in self.values])
+        return np.array([Course(self.times, row, self.step)(times) for row in self.values])
 
     def of(self, runs: slice | NDArray[np.intp]) -> Signal:
         """The rows of some runs."""

@@ -18,7 +18,7 @@ SMALLEST_CHUNK, LARGEST_CHUNK = 64, 1024
 """Lanes idle at the end of a chunk, so it should be long; a progress bar and Ctrl-C want it short."""
 
 
-def solve_batch(solver: Solver, batch: Batch, equilibrate: bool) -> Outcome:
+def solve_batch(solver: Solver, batch: Batch) -> Outcome:
     """With no times in the batch, the outputs are those of the steady state."""
     parameters = np.empty((batch.runs, len(solver.equations.parameters)))
     for column, name in zip(parameters.T, solver.equations.parameters, strict=True):
@@ -29,11 +29,11 @@ def solve_batch(solver: Solver, batch: Batch, equilibrate: bool) -> Outcome:
         (parameters[runs], batch.times, {name: one.of(runs) for name, one in batch.inputs.items()}) for runs in chunks
     ]
     if batch.executor is None and count == 1:
-        parts = [solver(*tasks[0], equilibrate=equilibrate)]
+        parts = [solver(*tasks[0])]
     else:
         with ExitStack() as stack:
             executor = as_executor(batch.executor or stack.enter_context(ThreadPoolExecutor(cores())))
-            futures = [executor.submit(solver, *task, equilibrate=equilibrate) for task in tasks]
+            futures = [executor.submit(solver, *task) for task in tasks]
             for future in futures:
                 stack.callback(future.cancel)
             parts = [future.result() for future in progress(futures, "Solving")]

@@ -33,3 +33,5 @@ class Equations:
     inputs: tuple[str, ...] = ()
     jumps: tuple[Jump, ...] = ()
     start: float = 0.0
+    rivals: dict[tuple[int, int], str] = field(default_factory=dict)
+    """Pairs of jumps that would be wrong if done in turn at one time, each with the reason."""

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from metamodel.errors import InputError
 from metamodel.input_models.signal import Floats, Signal
 from metamodel.ode import layout
 from metamodel.ode.generate import jump_kinds
@@ -28,6 +29,10 @@ def segments(
     signals = {name: inputs[name] for name in equations.inputs}
     with np.errstate(all="ignore"):
         moments = switches.moments(dict(parameters))
+    for pair, reason in equations.rivals.items():
+        one, other = (np.ravel(moments[len(switches.times) + index]) for index in pair)
+        if ((one == other) & (one >= equations.start) & (one <= end)).any():
+            raise InputError(f"the compiled solver cannot do these runs, since {reason}. Use simulate.")
     knots = np.unique(np.concatenate([[], *(signal.times for signal in signals.values() if len(signal.times) > 1)]))
     knots = knots[(knots > equations.start) & (knots <= end)]
     moving = np.column_stack(np.broadcast_arrays(np.full(1, equations.start), *moments))

@@ -46,6 +46,7 @@ class Settings(NamedTuple):
     max_steps: int
     max_step: float | None
     has_fallback: bool
+    equilibrate: bool
 
 
 class _Task(NamedTuple):
@@ -139,12 +140,10 @@ class Solver:
         parameters: ArrayLike,
         times: ArrayLike | None,
         inputs: Mapping[str, Signal] | None = None,
-        *,
-        equilibrate: bool = False,
     ) -> Solution:
         """Solve for each row of `parameters`, whose columns are `equations.parameters`. The `times` must increase.
 
-        With `equilibrate` the runs start from their steady state, and with no times that state is the one result.
+        With no times, the one result is the steady state.
         """
         start = self.equations.start
         values = np.array(parameters, dtype=float, order="C", ndmin=2)
@@ -156,7 +155,7 @@ class Solver:
         settings, lost = self._segments(values, inputs or {}, moments[-1])
         if times is None:  # outputs are read before any switch at the start, as the states are
             moments = standstill(settings, 0.0)[0, :, layout.PHASE - layout.KIND]
-        task = _Task(values, settings, moments, equilibrate or times is None, times is None)
+        task = _Task(values, settings, moments, self.settings.equilibrate or times is None, times is None)
         records, results = self._blank(task)
         if lost is not None and times is not None:
             lost = np.broadcast_to(lost, len(values))
@@ -226,7 +225,7 @@ class Solver:
         self, values: Floats, segments: Floats, times: Floats, records: Floats, results: Floats, settings: Settings
     ) -> int:
         """Try the explicit method, then give the stiff one the runs that it hands over. Returns their number."""
-        rtol, atol, method, max_steps, _, has_fallback = settings
+        rtol, atol, method, max_steps, _, has_fallback, _ = settings
         options = np.array([rtol, atol or 0.0, max_steps, method == "auto"])
         before = records.copy()
 

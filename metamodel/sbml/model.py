@@ -184,7 +184,7 @@ class Sbml(OdeModel):
             raise InputError(f"this needs the compiled solver, which cannot run {self.file.name}: {self.obstacle}.")
         plain = self.translation.equations
         formulas = {name: output.formula for name, output in self.outputs.items() if output.formula is not None}
-        return dataclasses.replace(plain, definitions=plain.definitions | formulas)
+        return dataclasses.replace(plain, definitions=plain.definitions | formulas, rivals=self.translation.rivals)
 
     @property
     def differentiable(self) -> bool:
