@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from metamodel.backpropagation import Updated as Updated
     from metamodel.data import Dataset as Dataset
+    from metamodel.diagnostics import Diagnostic as Diagnostic
     from metamodel.errors import InputError as InputError
     from metamodel.files import read_models as read_models
+    from metamodel.files.outcome import Results as Results
     from metamodel.graph import Evidence as Evidence
     from metamodel.graph import Metamodel as Metamodel
     from metamodel.inference import Posterior as Posterior
@@ -42,8 +44,10 @@ if TYPE_CHECKING:
 _NAMES = {
     "backpropagation": "Updated",
     "data": "Dataset",
+    "diagnostics": "Diagnostic",
     "errors": "InputError",
     "files": "read_models",
+    "files.outcome": "Results",
     "graph": "Evidence Metamodel",
     "inference": "Posterior",
     "input_models.batch": "FailedRunsWarning SimulationError",

@@ -67,7 +67,7 @@ def run(
     settings: SetOption = None,
     seed: Annotated[int, typer.Option(min=0, metavar="N", help="The seed of all random draws.")] = 0,
 ) -> None:
-    """Infer a metamodel, and write its results and report.
+    """Infer a metamodel or run a study, and write its results and report.
 
     The exit status is 0 when done, 2 for bad input, and 3 if results were written but a diagnostic failed.
     """
@@ -92,6 +92,8 @@ def graph(
     from metamodel.cli.target import load
 
     metamodel = load(target, settings or []).metamodel
+    if metamodel is None:
+        raise InputError(f"the study {target!r} has no metamodel, and so no graph. Use 'metamodel run' for its report.")
     with Stages() as announce:
         announce("Laying out the graph")
         metamodel.draw(out.expanduser(), level=None if level is None else level.value)

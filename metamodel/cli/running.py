@@ -3,41 +3,88 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from metamodel.cli.target import Target
 from metamodel.cli.terminal import Stages, counted, plain_warnings, say
+from metamodel.diagnostics import Diagnostic
+from metamodel.files.outcome import REPORT, Results, checked_folder
 from metamodel.files.record import Provenance
 from metamodel.files.results import results_folder, save_results
-from metamodel.inference import DiagnosticWarning, Posterior
+from metamodel.inference import DiagnosticWarning
+
+if TYPE_CHECKING:
+    from metamodel.graph import Metamodel
+    from metamodel.inference import Posterior
 
 MAX_FINDINGS = 5
 
 
 def run_target(target: Target, seed: int, out: Path) -> bool:
-    """Infer, save and summarise. Returns whether the diagnostics passed."""
+    """Run, save and summarise. Returns whether the diagnostics passed."""
+    if target.metamodel is not None:
+        return _infer(target, target.metamodel, seed, out)
+    study = target.study
+    assert study is not None
+    make = target.document.located()(study.results)
+    return run_results(make, seed, out, target.settings, inputs=study, writes=study.writes)
+
+
+def run_results(
+    make: Callable[[int], Results],
+    seed: int,
+    out: Path,
+    settings: Mapping[str, Any],
+    *,
+    inputs: Any = None,
+    writes: Iterable[str] = (),
+) -> bool:
+    """Call `make` with the seed, then save and summarise. Returns whether the diagnostics passed.
+
+    The folder is checked first, for the names in `writes` and the paths in `inputs`. Those `inputs` are recorded,
+    unless the results state their own.
+    """
     with plain_warnings(), Stages() as announce:
         warnings.simplefilter("ignore", DiagnosticWarning)  # the summary says it
 
-        provenance = Provenance.of(target.metamodel, target.file, **target.settings)
-        results_folder(target.metamodel, out, provenance)
+        provenance = replace(Provenance.of(inputs), settings=dict(settings))
+        checked_folder(out, writes, provenance)
+        results = make(seed)
+        announce("Writing the results and the report")
+        if results.inputs is not None:
+            own = Provenance.of(results.inputs)
+            provenance = replace(provenance, files=[*provenance.files, *own.files], inputs=own.inputs)
+        results.save(out, seed, provenance=provenance)
+    return _conclude(filter(None, [results.failure, *results.summary]), results.diagnostics, out)
+
+
+def _infer(target: Target, metamodel: Metamodel, seed: int, out: Path) -> bool:
+    with plain_warnings(), Stages() as announce:
+        warnings.simplefilter("ignore", DiagnosticWarning)  # the summary says it
+
+        provenance = Provenance.of(metamodel, target.file, **target.settings)
+        results_folder(metamodel, out, provenance)
         with target.document.located():
             announce("Inferring")
-            posterior = target.metamodel.infer()
+            posterior = metamodel.infer()
             announce("Testing for conflicts")
             posterior.conflicts()
             announce("Running the study's analyses")
             sections = target.study.sections(posterior) if target.study else []
         save_results(posterior, out, seed=seed, sections=sections, provenance=provenance, announce=announce)
+    return _conclude(_summary(posterior), posterior.diagnostics, out)
 
-    for line in _summary(posterior):
+
+def _conclude(summary: Iterable[str], checks: Sequence[Diagnostic], out: Path) -> bool:
+    for line in summary:
         say(line)
-    say(f"Results are in {out}. Start with {out / 'report.html'}")
-    failed = [check for check in posterior.diagnostics if not check.passed]
+    say(f"Results are in {out}. Start with {out / REPORT}")
+    failed = [check for check in checks if not check.passed]
     for check in failed:
-        verdict = f"{check.name} is {check.value:.2g}, above {check.limit:g}"
-        say(f"Diagnostic failed: {verdict}. Do not trust these results. {check.meaning}", error=True)
+        say(f"Diagnostic failed: {check.excess}. Do not trust these results. {check.meaning}", error=True)
     return not failed
 
 

@@ -1,4 +1,4 @@
-"""From TARGET and ``--set`` to a metamodel."""
+"""From TARGET and ``--set`` to a metamodel or a study."""
 
 from __future__ import annotations
 
@@ -17,9 +17,9 @@ from metamodel.study import Study
 
 @dataclass(frozen=True)
 class Target:
-    """A metamodel, from either a `file` or a `study`. The `document` says where its faults were written."""
+    """A `file` or a `study`, with its metamodel if it has one. The `document` says where its faults were written."""
 
-    metamodel: Metamodel
+    metamodel: Metamodel | None
     document: Document
     overrides: dict[str, str]
     file: Path | None = None
@@ -39,11 +39,14 @@ def load(target: str, settings: Sequence[str]) -> Target:
         kind = plugins.load("studies", target)
         if not (isinstance(kind, type) and issubclass(kind, Study)):
             raise InputError(f"the plugin {target!r} is not a study. Derive it from metamodel.Study.")
+        has_metamodel = kind.metamodel is not Study.metamodel
+        if has_metamodel == (kind.results is not Study.results):
+            raise InputError(f"the study {target!r} must define either metamodel() or results(seed), and not both.")
         document = Document(target)
         document.override(overrides)
         with document.located():
             study = kind(**document.data)
-            return Target(study.metamodel(), document, overrides, study=study)
+            return Target(study.metamodel() if has_metamodel else None, document, overrides, study=study)
     if file.name == target and not file.suffix and not any(other.name == target for other in Path().iterdir()):
         files = sorted(other.name for other in Path().glob("*.y*ml"))
         raise unknown("study or file", target, [*plugins.installed("studies"), *files])

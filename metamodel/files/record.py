@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import platform
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields, is_dataclass
 from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -15,10 +15,13 @@ from pydantic import BaseModel
 from pydantic_core import to_json
 
 from metamodel.data import Dataset
+from metamodel.errors import InputError
 from metamodel.files.folder import RECORD, digest, listing
+from metamodel.formulas import Formula
+from metamodel.graph import Metamodel
 
 if TYPE_CHECKING:
-    from metamodel.graph import Metamodel
+    from metamodel.diagnostics import Diagnostic
     from metamodel.inference import Posterior
 
 FORMAT = 1
@@ -34,16 +37,35 @@ class Provenance:
     settings: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, metamodel: Metamodel, file: Path | None = None, **settings: Any) -> Self:
-        """Take the digests now. Only the name of each file is recorded, since its folder is particular to a machine."""
+    def of(cls, source: Any, file: Path | None = None, **settings: Any) -> Self:
+        """Take the digests now, of a metamodel or of any declared values, paths, tables and collections of them.
+
+        Only the name of each file is recorded, since its folder is particular to a machine.
+        """
         files, content = {"file": file} if file else {}, hashlib.sha256()
-        for place, value in _leaves(metamodel, ()):
+        for place, value in _leaves(source, ()):
             if isinstance(value, Path):
-                files[place], value = value, _digest(value)
+                files[place or "file"], value = value, _digest(value)
             content.update(f"{place}={value!r}\n".encode(errors="replace"))
         inputs = [{"place": place, "name": path.name, "sha256": _digest(path)} for place, path in files.items()]
-        whole: dict[str, str | None] = {"place": "metamodel", "name": metamodel.name, "sha256": content.hexdigest()}
+        kind = "metamodel" if isinstance(source, Metamodel) else "content"
+        name = getattr(source, "name", None)
+        whole = {"place": kind, "name": name if isinstance(name, str) else None, "sha256": content.hexdigest()}
         return cls(list(files.values()), [*inputs, whole], settings)
+
+
+def check_seed(seed: int) -> None:
+    """Refuse a seed that no generator takes."""
+    if seed < 0:
+        raise InputError(f"the seed must be 0 or more, but is {seed}.")
+
+
+def verdicts(checks: Sequence[Diagnostic]) -> dict[str, Any]:
+    """What the record says of the diagnostics."""
+    return {
+        "passed": all(check.passed for check in checks),
+        "diagnostics": [asdict(check) | {"passed": bool(check.passed)} for check in checks],
+    }
 
 
 def write_record(folder: Path, posterior: Posterior, seed: int, provenance: Provenance, **details: Any) -> None:
@@ -52,8 +74,7 @@ def write_record(folder: Path, posterior: Posterior, seed: int, provenance: Prov
         "name": posterior.metamodel.name,
         "engine": posterior.engine,
         "log_evidence": posterior.log_evidence,
-        "passed": all(check.passed for check in posterior.diagnostics),
-        "diagnostics": [asdict(check) | {"passed": bool(check.passed)} for check in posterior.diagnostics],
+        **verdicts(posterior.diagnostics),
     }
     write_outcome(folder, outcome, seed, provenance, **details)
 
@@ -79,7 +100,7 @@ def write_outcome(
         **details,
         "files": {name: digest(folder / name) for name in listing(folder)},
     }
-    (folder / RECORD).write_bytes(to_json(record, indent=2, inf_nan_mode="null", fallback=str) + b"\n")
+    (folder / RECORD).write_bytes(to_json(record, indent=2, inf_nan_mode="null", fallback=_plain) + b"\n")
 
 
 def _leaves(value: Any, place: tuple[Any, ...]) -> Iterator[tuple[str, Any]]:
@@ -88,6 +109,10 @@ def _leaves(value: Any, place: tuple[Any, ...]) -> Iterator[tuple[str, Any]]:
         value = (value.values, value.times, value.sd, value.unit, value.time_unit, value.sd_unit, value.heading)
     elif isinstance(value, BaseModel):
         value = {name: getattr(value, name) for name in type(value).model_fields}
+    elif is_dataclass(value) and not isinstance(value, type | Formula):
+        value = {entry.name: getattr(value, entry.name) for entry in fields(value)}
+    elif hasattr(value, "to_csv"):  # the repr of a long table leaves rows out
+        value = value.to_csv()
     if isinstance(value, Mapping | list | tuple):
         for key, entry in value.items() if isinstance(value, Mapping) else enumerate(value):
             yield from _leaves(entry, (*place, key))
@@ -95,6 +120,10 @@ def _leaves(value: Any, place: tuple[Any, ...]) -> Iterator[tuple[str, Any]]:
         yield from _leaves(value.tobytes(), place)
     elif value is not None:
         yield ".".join(map(str, place)), value
+
+
+def _plain(value: object) -> object:
+    return value.tolist() if isinstance(value, np.generic | np.ndarray) else str(value)
 
 
 def _digest(path: Path) -> str | None:

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from metamodel.errors import InputError
-from metamodel.files.folder import RECORD, ResultsFolder
+from metamodel.files.folder import ResultsFolder
 from metamodel.files.names import file_stems
 from metamodel.files.netcdf import draw_count, write_netcdf
-from metamodel.files.record import Provenance, write_record
+from metamodel.files.outcome import FIGURES, REPORT, checked_folder
+from metamodel.files.record import Provenance, check_seed, write_record
 from metamodel.files.tables import write_table
 from metamodel.graph import Metamodel
 from metamodel.inference import Posterior
@@ -20,16 +21,13 @@ from metamodel.inference import Posterior
 if TYPE_CHECKING:
     from metamodel.report import Section
 
-_FOR_PROGRAMS = ("marginals.csv", "parameters.csv", "conflicts.csv", "out_of_range.csv", "posterior.nc", RECORD)
-_FOR_PEOPLE = ("report.html", "graph.svg", "figures/.figure")  # the figures' own names are known only later
+_ALWAYS = ("marginals.csv", "parameters.csv", "conflicts.csv", "out_of_range.csv", "posterior.nc", "graph.svg")
 
 
 def results_folder(metamodel: Metamodel, folder: str | Path, provenance: Provenance) -> ResultsFolder:
     """The folder, once it is known that this metamodel's results can go there."""
-    results = ResultsFolder(folder, provenance.files)
     switches = ["switches.csv"] if metamodel.graph.switches else []
-    results.check([*_FOR_PROGRAMS, *_FOR_PEOPLE, *switches, *_updated_files(metamodel).values()])
-    return results
+    return checked_folder(folder, [*_ALWAYS, *switches, *_updated_files(metamodel).values()], provenance)
 
 
 def save_results(
@@ -44,8 +42,7 @@ def save_results(
     """Replace the results in `folder`, all of them or none. `announce` is told the name of each stage."""
     from metamodel.report import Report
 
-    if seed < 0:
-        raise InputError(f"the seed must be 0 or more, but is {seed}.")
+    check_seed(seed)
     provenance = provenance or Provenance.of(posterior.metamodel)
     # A result that has failed its diagnostics may be full of infinities, and says so in every file.
     quiet = np.errstate(all="ignore" if posterior.failure else None)
@@ -65,8 +62,8 @@ def save_results(
         announce("Making the report and figures")
         posterior.draw(draft / "graph.svg")
         report = Report(posterior, sections)
-        report.write(draft / "report.html")
-        report.write_figures(draft / "figures")
+        report.write(draft / REPORT)
+        report.write_figures(draft / FIGURES)
         write_record(draft, posterior, seed, provenance, draws=draw_count(posterior), updated=updated)
 
 

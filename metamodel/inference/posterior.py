@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from metamodel.diagnostics import failure_of, marked
 from metamodel.errors import InputError, unknown
 from metamodel.formulas import Name
 from metamodel.graph import Metamodel
@@ -80,9 +81,7 @@ class Posterior:
     @cached_property
     def failure(self) -> str:
         """A sentence that names the diagnostics that failed. Empty if none did."""
-        failed = [check for check in self.diagnostics if not check.passed]
-        details = "; ".join(f"{check.name} is {check.value:.2g}, above {check.limit:g}" for check in failed)
-        return details and f"This result failed its diagnostics ({details})."
+        return failure_of(self.diagnostics)
 
     def marginal(self, variable: str | Name, time: ArrayLike | None = None) -> Marginals:
         """A variable's distribution in each slice, with `mean`, `sd`, `quantile`, `pdf` and `cdf`."""
@@ -210,7 +209,7 @@ class Posterior:
         save_results(self, folder, seed=seed, sections=sections)
 
     def _marked(self, table: pd.DataFrame) -> pd.DataFrame:
-        return table.assign(diagnostics="failed") if self.failure else table
+        return marked(table, self.failure)
 
     def __repr__(self) -> str:
         size = f"{len(self.graph.shown)} variables, {self.engine} engine"

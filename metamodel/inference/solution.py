@@ -2,29 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from numbers import Real
 from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from metamodel.diagnostics import Diagnostic as Diagnostic
 from metamodel.errors import InputError
 from metamodel.inference.marginals import Floats, Marginals
-
-
-@dataclass(frozen=True)
-class Diagnostic:
-    """One check of a result, which passes if its `value` is within the `limit`."""
-
-    name: str
-    value: float
-    limit: float
-    meaning: str
-
-    @property
-    def passed(self) -> bool:
-        return self.value <= self.limit
 
 
 class Solution(Protocol):

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import pandas as pd
 
-from metamodel.plots import plot_scan, plot_scenarios, plot_variable
+from metamodel.diagnostics import marked
+from metamodel.plots import plot_scan, plot_scenarios, plot_variable, style
 from metamodel.plots.scan import scanned
 from metamodel.plots.variable import layer_numbers, scenario_layers, variable_layers
 
@@ -39,6 +40,16 @@ class Figure:
 
         return Canvas(self.plot, self.size)
 
+    def marked(self, failure: str) -> Self:
+        """The figure with the `failure`, if there is one, under its plot and in its numbers."""
+
+        def plot(ax: Axes) -> None:
+            self.plot(ax)
+            if not any(text.get_text().split() == failure.split() for axes in ax.figure.axes for text in axes.texts):
+                style.warn(ax, failure)
+
+        return replace(self, plot=plot, numbers=marked(self.numbers, failure)) if failure else self
+
     @classmethod
     def of_variable(
         cls,
@@ -56,7 +67,7 @@ class Figure:
             name,
             caption,
             lambda ax: plot_variable(posterior, variable, time=time, band=band, same_inputs=same_inputs, ax=ax),
-            _marked(layer_numbers(variable_layers(posterior, variable, time, same_inputs), band), posterior.failure),
+            marked(layer_numbers(variable_layers(posterior, variable, time, same_inputs), band), posterior.failure),
         )
 
     @classmethod
@@ -76,7 +87,7 @@ class Figure:
             name,
             caption,
             lambda ax: plot_scenarios(posteriors, variable, time=time, band=band, ax=ax),
-            _marked(numbers, "".join(posterior.failure for posterior in posteriors.values())),
+            marked(numbers, "".join(posterior.failure for posterior in posteriors.values())),
         )
 
     @classmethod
@@ -89,9 +100,5 @@ class Figure:
             name,
             caption,
             lambda ax: plot_scan(scan, quantity, **options, ax=ax),
-            _marked(numbers, scan.attrs.get("failure", "")),
+            marked(numbers, scan.attrs.get("failure", "")),
         )
-
-
-def _marked(numbers: pd.DataFrame, failure: str) -> pd.DataFrame:
-    return numbers.assign(diagnostics="failed") if failure else numbers

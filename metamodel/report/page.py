@@ -5,31 +5,34 @@ from __future__ import annotations
 import re
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from metamodel.files.atomic import replacing
 from metamodel.progress import progress
 from metamodel.report.section import Section, Table
 from metamodel.report.summary import Finding
-from metamodel.report.wording import cell, counted
+from metamodel.report.wording import cell
 
 if TYPE_CHECKING:
     from metamodel.drawing import Drawing, Level
-    from metamodel.inference import Posterior
 
 MOST_ROWS = 20
 PIXELS_PER_POINT = 1.4
 
 
-def page(
-    posterior: Posterior,
+def write_page(
+    path: str | Path,
+    title: str,
+    subtitles: Sequence[str],
     findings: Sequence[Finding],
-    graphs: Mapping[Level, Drawing | None],
     sections: Sequence[Section],
-) -> str:
-    """The whole report as text."""
-    metamodel = posterior.metamodel
+    graphs: Mapping[Level, Drawing | None] | None = None,
+) -> None:
+    """Write the whole report."""
+    graphs = graphs or {}
     figures = [figure for section in sections for figure in section.figures]
     environment = Environment(
         loader=PackageLoader("metamodel.report", "."),
@@ -38,16 +41,17 @@ def page(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    counts = {"model": metamodel.models, "coupler": metamodel.couplers, "data set": metamodel.evidence}
-    return environment.get_template("page.html").render(
-        metamodel=metamodel,
-        counts=[counted(len(items), noun) for noun, items in counts.items()],
+    html = environment.get_template("page.html").render(
+        title=title,
+        subtitles=list(filter(None, subtitles)),
         findings=findings,
         sections=sections,
         images={figure: _image(figure.canvas.svg) for figure in progress(figures, "Plotting")},
         cells=_cells,
         graphs={level: graph and {"svg": graph.svg, "points": _points(graph.svg)} for level, graph in graphs.items()},
     )
+    with replacing(path) as stream:
+        stream.write(html.encode())
 
 
 def _points(svg: str) -> float:

@@ -11,14 +11,12 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from metamodel.errors import InputError
-from metamodel.files import write_table
-from metamodel.files.atomic import replacing
-from metamodel.files.names import file_stems
 from metamodel.report import standard
 from metamodel.report.figure import Figure
 from metamodel.report.relevance import by_relevance, changes
-from metamodel.report.section import Section, Table
+from metamodel.report.section import Section, Table, write_parts
 from metamodel.report.summary import Finding, findings
+from metamodel.report.wording import counted
 
 if TYPE_CHECKING:
     from metamodel.drawing import Drawing, Level
@@ -76,11 +74,12 @@ class Report:
 
     def write(self, path: str | Path) -> None:
         """Write one HTML file that needs no other file, no network and no scripts."""
-        from metamodel.report.page import page
+        from metamodel.report.page import write_page
 
-        html = page(self.posterior, self._findings, self._graphs, self.sections)
-        with replacing(path) as stream:
-            stream.write(html.encode())
+        joint = self.posterior.metamodel
+        counts = {"model": joint.models, "coupler": joint.couplers, "data set": joint.evidence}
+        size = " · ".join(counted(len(items), noun) for noun, items in counts.items())
+        write_page(path, joint.name, [joint.doc, size], self._findings, self.sections, self._graphs)
 
     def write_figures(self, folder: str | Path) -> None:
         """Write each graph and figure as PDF and SVG. The figures' numbers and the study's tables go in CSV files."""
@@ -92,9 +91,4 @@ class Report:
                 graph.save(folder / f"graph-{level}.pdf")
         parts: list[Figure | Table] = [figure for section in self.sections for figure in section.figures]
         parts += [table for section in self._own for table in section.tables]
-        stems = file_stems([part.name for part in parts], reserved=[f"graph-{level}" for level in READABLE])
-        for part, stem in zip(parts, stems, strict=True):
-            write_table(part.numbers, folder / f"{stem}.csv")
-            if isinstance(part, Figure):
-                (folder / f"{stem}.svg").write_bytes(part.canvas.svg)
-                (folder / f"{stem}.pdf").write_bytes(part.canvas.pdf)
+        write_parts(parts, folder, reserved=[f"graph-{level}" for level in READABLE])

@@ -14,6 +14,7 @@ from metamodel.report.section import Section, Table
 from metamodel.report.wording import amount, counted, estimate, listed, number, share
 
 if TYPE_CHECKING:
+    from metamodel.diagnostics import Diagnostic
     from metamodel.graph import Series
     from metamodel.inference import Posterior
 
@@ -134,9 +135,14 @@ def diagnostics(posterior: Posterior) -> Section:
         if pd.notna(evidence)
         else "The log evidence is undefined, as it is when only the data determine some variable.",
     ]
-    checks = [(c.name, "passed" if c.passed else "failed", c.value, c.limit, c.meaning) for c in posterior.diagnostics]
-    table = pd.DataFrame(checks, columns=["check", "verdict", "value", "limit", "meaning"])
-    return Section("Diagnostics", text, tables=[Table("diagnostics", "", table)] if checks else [])
+    return Section("Diagnostics", text, tables=check_tables(posterior.diagnostics))
+
+
+def check_tables(checks: Sequence[Diagnostic]) -> list[Table]:
+    """The table of the checks, if there are any."""
+    rows = [(c.name, "passed" if c.passed else "failed", c.value, c.limit, c.meaning) for c in checks]
+    table = pd.DataFrame(rows, columns=["check", "verdict", "value", "limit", "meaning"])
+    return [Table("diagnostics", "", table)] if rows else []
 
 
 def _caption(series: Series) -> str:

@@ -33,9 +33,14 @@ class Finding(NamedTuple):
     tone: Literal["failure", "warning", "note"] = "note"
 
 
+def failures(failure: str) -> list[Finding]:
+    """What opens the report of a result that failed its diagnostics."""
+    return [Finding(f"{failure} Do not rely on its numbers.", "failure")] if failure else []
+
+
 def findings(posterior: Posterior, changed: pd.DataFrame) -> list[Finding]:
     """Failed diagnostics, what changed, conflicts, values out of range, parameters cut off, and inferred switches."""
-    found = [Finding(f"{posterior.failure} Do not rely on its numbers.", "failure")] if posterior.failure else []
+    found = failures(posterior.failure)
     found += [*_changes(posterior, changed), *_conflicts(posterior), *_ranges(posterior)]
     if cut_off := posterior.graph.cut_off():
         text = f"A coupler cuts off {listed(cut_off)} from what {'it' if len(cut_off) == 1 else 'they'} acted on"
