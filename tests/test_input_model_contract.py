@@ -84,7 +84,7 @@ def simulator(model):
 
 
 def test_every_kind_is_here():
-    assert {kind.split()[0] for kind in KINDS} == set(plugins.installed("models"))
+    assert {kind.split()[0] for kind in KINDS} == set(plugins.installed("models")) - {"affinity"}  # it has no formula
 
 
 def test_it_runs_at_its_own_values(model):
