@@ -5,6 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from metamodel.backpropagation import Updated as Updated
+    from metamodel.calibration import Calibration as Calibration
+    from metamodel.calibration import Fit as Fit
+    from metamodel.calibration import Measurements as Measurements
+    from metamodel.calibration import calibrate as calibrate
     from metamodel.data import Dataset as Dataset
     from metamodel.diagnostics import Diagnostic as Diagnostic
     from metamodel.errors import InputError as InputError
@@ -43,6 +47,7 @@ if TYPE_CHECKING:
 # Each name is imported on first use, so that `metamodel --help` loads no heavy library.
 _NAMES = {
     "backpropagation": "Updated",
+    "calibration": "Calibration Fit Measurements calibrate",
     "data": "Dataset",
     "diagnostics": "Diagnostic",
     "errors": "InputError",

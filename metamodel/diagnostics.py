@@ -10,6 +10,10 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+class DiagnosticWarning(UserWarning):
+    """A result failed a diagnostic, and should not be trusted."""
+
+
 @dataclass(frozen=True)
 class Diagnostic:
     """One check of a result, which passes if its `value` is within the `limit`."""

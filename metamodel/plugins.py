@@ -1,4 +1,4 @@
-"""Kinds of model, couplers and studies are found through entry points, the built-in ones like any other."""
+"""Kinds of model, couplers, samplers and studies are found through entry points, the built-in ones like any other."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 from metamodel.errors import InputError, unknown
 
-GROUPS = {"models": "kind of model", "couplers": "kind of coupler", "studies": "study"}
+GROUPS = {"models": "kind of model", "couplers": "kind of coupler", "samplers": "sampler", "studies": "study"}
 
 
 @cache

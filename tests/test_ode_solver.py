@@ -96,7 +96,7 @@ def test_starting_explicitly_loses_no_run_that_the_stiff_method_solves():
     assert auto.ok[stiff.ok].all()
 
 
-@pytest.mark.parametrize("times", [[], [1, 3, 2, 4], [1, np.nan, 2], [-1], [np.inf]])
+@pytest.mark.parametrize("times", [[], [1, 3, 2, 4], [1, np.nan, 2], [-1], [1, np.inf]])
 def test_the_solver_refuses_bad_times(times):
     with pytest.raises(InputError, match="must be finite and increase"):
         Ode("m", states={"y": State(1, "-y")}).solver()([[]], times)

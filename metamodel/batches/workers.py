@@ -65,9 +65,7 @@ class Workers:
         """How many chunks to keep under way: enough that no worker waits, and that a cluster sees a reason to grow."""
         if isinstance(self.executor, _ThisProcess):
             return 1
-        if client := getattr(self.executor, "_client", None):
-            return max(8, 2 * int(sum(client.nthreads().values())))
-        return 2 * int(getattr(self.executor, "_max_workers", 128))
+        return max(8 * hasattr(self.executor, "_client"), 2 * slots(self.executor))
 
     def submit(self, indices: Sequence[int]) -> Future[Chunk]:
         """Start on some runs."""
@@ -117,6 +115,13 @@ def as_executor(given: Any) -> Executor:
         raise InputError(f"the executor is {given!r:.60}. Give one such as ProcessPoolExecutor(4), or a Dask Client.")
     executor: Executor = given.get_executor() if hasattr(given, "get_executor") else given
     return executor
+
+
+def slots(executor: Executor) -> int:
+    """How many calls an executor runs at once, or a guess."""
+    if client := getattr(executor, "_client", None):
+        return int(sum(client.nthreads().values()))
+    return int(getattr(executor, "_max_workers", 128))
 
 
 def cores() -> int:

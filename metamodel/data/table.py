@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import zip_longest
 from pathlib import Path
@@ -75,6 +75,12 @@ class Table:
         if len(found) > 1:
             raise self.error(f"{len(found)} columns are named {column!r}. Give each a name of its own.")
         return found[0]
+
+    def without(self, columns: Iterable[int]) -> Table:
+        """The table with those columns left out."""
+        kept = sorted(set(range(len(self.names))) - set(columns))
+        fields = {key: tuple(getattr(self, key)[column] for column in kept) for key in ("names", "units", "columns")}
+        return replace(self, **fields)  # type: ignore[arg-type]
 
     def unit(self, column: str | int) -> str | None:
         return self.units[self.index(column)]

@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import PlainValidator, model_validator
 
-from metamodel.data import Dataset
+from metamodel.data import Dataset, Table, read_table
 from metamodel.errors import InputError, at
 from metamodel.formulas import Number
 from metamodel.graph.factor import Series
@@ -60,11 +60,11 @@ class Readings(Spec):
             raise InputError("'column', 'sheet' and 'decimal' say how to read a 'file'. Remove them, or give one.")
         if self.file is not None and self._table is None:
             with at("file"):
-                name = self.subject.partition(".")[2]
-                self._table = Dataset.read(
-                    self.file, column=self.column, name=name, sheet=self.sheet, decimal=self.decimal
-                )
+                self._table = self._take(read_table(self.file, sheet=self.sheet, decimal=self.decimal))
         return self
+
+    def _take(self, table: Table) -> Dataset:
+        return Dataset.from_table(table, column=self.column, name=self.subject.partition(".")[2])
 
     @property
     def key(self) -> str:

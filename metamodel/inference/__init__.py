@@ -1,7 +1,8 @@
 """Engines, and the posterior that each of them gives."""
 
+from metamodel.diagnostics import DiagnosticWarning
 from metamodel.inference.joint import Joint
 from metamodel.inference.marginals import Marginals
-from metamodel.inference.posterior import DiagnosticWarning, Posterior, infer
+from metamodel.inference.posterior import Posterior, infer
 
 __all__ = ["DiagnosticWarning", "Joint", "Marginals", "Posterior", "infer"]

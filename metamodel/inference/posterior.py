@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from metamodel.diagnostics import failure_of, marked
+from metamodel.diagnostics import DiagnosticWarning, failure_of, marked
 from metamodel.errors import InputError, unknown
 from metamodel.formulas import Name
 from metamodel.graph import Metamodel
@@ -30,10 +30,6 @@ if TYPE_CHECKING:
     from metamodel.backpropagation import Updated
     from metamodel.drawing import Drawing, Level
     from metamodel.report import Section
-
-
-class DiagnosticWarning(UserWarning):
-    """A result failed a diagnostic, and should not be trusted."""
 
 
 def infer(metamodel: Metamodel) -> Posterior:

@@ -101,6 +101,9 @@ class Function(Simulator):
         """Whether the function takes ``rng``. Asking imports one that was given by name."""
         return "rng" in self._bind().supplied
 
+    def fingerprint(self) -> str:
+        return fingerprint(self._bind(), self.vectorised, file_digests(self.files))
+
     def run(self, batch: Batch) -> Outcome:
         with at(self.name):
             call = self._bind()
@@ -109,13 +112,9 @@ class Function(Simulator):
             for file in self.files:
                 if not file.exists():
                     raise InputError(f"{file}: no such file. Check the path.", ("files",))
-
-            def digest() -> str:
-                return fingerprint(call, self.vectorised, file_digests(self.files))
-
             if self.vectorised:
-                return run_whole(batch, self.name, call.whole, digest, "rng" in call.supplied)
-            return run_batch(batch, Task(self.name, call.one, digest, "rng" in call.supplied))
+                return run_whole(batch, self.name, call.whole, self.fingerprint, "rng" in call.supplied)
+            return run_batch(batch, Task(self.name, call.one, self.fingerprint, "rng" in call.supplied))
 
     def write(self, path: str | Path) -> None:
         with at(self.name, "function"):

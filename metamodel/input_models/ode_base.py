@@ -20,7 +20,8 @@ from metamodel.spec import Real, Whole
 if TYPE_CHECKING:
     import xarray as xr
 
-    from metamodel.ode.solver import Solver
+    from metamodel.formulas import Formula
+    from metamodel.ode.solver import Settings, Solver
 
 
 class OdeModel(Simulator):
@@ -55,21 +56,31 @@ class OdeModel(Simulator):
     def start(self) -> float:
         return self.equations.start
 
+    @property
+    def settings(self) -> Settings:
+        """The fields that the solver reads."""
+        from metamodel.ode.solver import Settings
+
+        return Settings(
+            self.rtol, self.atol, self.method, self.max_steps, self.max_step, self.has_fallback, self.equilibrate
+        )
+
+    def assignment(self, name: str, value: Formula) -> tuple[str, Formula]:
+        """What must be set, and to what, for `name` to start at `value`."""
+        return name, value
+
     @cached_property
     def _solvers(self) -> dict[tuple[tuple[str, ...], tuple[str, ...]], Solver]:
         return {}
 
     def solver(self, outputs: Iterable[str] | None = None, derivatives: bool | Iterable[str] = False) -> Solver:
         """The solver itself, for loops in which even the labels of `simulate` cost too much."""
-        from metamodel.ode.solver import Settings, Solver
+        from metamodel.ode.solver import Solver
 
         key = (self.chosen_outputs(outputs), self.chosen_derivatives(derivatives))
         if key not in self._solvers:
-            settings = Settings(
-                self.rtol, self.atol, self.method, self.max_steps, self.max_step, self.has_fallback, self.equilibrate
-            )
             with at(self.name):
-                self._solvers[key] = Solver(self.equations, *key, settings)
+                self._solvers[key] = Solver(self.equations, *key, self.settings)
         return self._solvers[key]
 
     def run(self, batch: Batch) -> Outcome:

@@ -112,6 +112,9 @@ class Program(Simulator):
         """Whether the program is given a seed."""
         return "seed" in self._placeholders(self._texts()) - {*self.parameters, *self.inputs}
 
+    def fingerprint(self) -> str:
+        return self._job().fingerprint()
+
     def run(self, batch: Batch) -> Outcome:
         with at(self.name):
             job = self._job()

@@ -67,6 +67,9 @@ class PymcModel(Simulator):
     def differentiable(self) -> bool:
         return any(self._graph.slots[name][0] not in self._graph.random for name in self.outputs)
 
+    def fingerprint(self) -> str:
+        return self._graph.digest()
+
     def run(self, batch: Batch) -> Outcome:
         graph = self._graph
         with at(self.name):

@@ -77,6 +77,13 @@ class Simulator(InputModel):
     def free(self) -> tuple[str, ...]:
         return tuple(name for name, parameter in self.parameters.items() if parameter.prior)
 
+    def fingerprint(self) -> str:
+        """A digest of all that decides the model's results. A kind that reads files or code must include those."""
+        from metamodel.batches.fingerprint import file_digests, fingerprint
+
+        fields = [getattr(self, name) for name in type(self).model_fields]
+        return fingerprint(type(self), fields, file_digests(field for field in fields if isinstance(field, Path)))
+
     def surrogate(self) -> Network:
         raise InputError(f"{self.name} is not a network, and only networks can be coupled. Run it with simulate.")
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from metamodel.errors import InputError
 from metamodel.input_models.batch import OK
@@ -49,12 +49,35 @@ class Settings(NamedTuple):
     equilibrate: bool
 
 
+class Origin(NamedTuple):
+    """Other `parameters` and `inputs`, in whose steady states the runs start. Each run takes one of the `rows`."""
+
+    parameters: Floats
+    inputs: Mapping[str, Signal]
+    rows: NDArray[np.intp]
+
+
+class _Origin(NamedTuple):
+    values: Floats
+    segments: Floats
+    rows: NDArray[np.intp]
+
+    def of(self, runs: NDArray[np.intp]) -> _Origin:
+        rows = self.rows[runs]
+        return _Origin(self.values[rows], _of(self.segments, rows), np.arange(len(rows)))
+
+
 class _Task(NamedTuple):
     values: Floats
     segments: Floats
     times: Floats
-    equilibrate: bool
+    origin: _Origin | None
     stop_there: bool
+    to_rest: bool
+
+
+def _of(segments: Floats, runs: NDArray[np.intp]) -> Floats:
+    return segments[runs] if len(segments) > 1 else segments
 
 
 class Solution(NamedTuple):
@@ -122,7 +145,7 @@ class Solver:
             raise InputError(f"{timing[0]} sets the time of an event or a switch. Ask for derivatives in the others.")
         self._differentiated = np.array([equations.parameters.index(name) for name in derivatives], dtype=np.int64)
         self._modules: dict[bool, Module] = {}
-        self._usual: tuple[float, Floats] | None = None
+        self._usual: dict[float, Floats] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Solver, (self.equations, self.outputs, self.derivatives, self.settings)
@@ -140,22 +163,31 @@ class Solver:
         parameters: ArrayLike,
         times: ArrayLike | None,
         inputs: Mapping[str, Signal] | None = None,
+        origin: Origin | None = None,
     ) -> Solution:
         """Solve for each row of `parameters`, whose columns are `equations.parameters`. The `times` must increase.
 
-        With no times, the one result is the steady state.
+        With no times, the one result is the steady state before any event, switch or change of an input. With the one
+        time infinity, it is the steady state after all of them.
         """
         start = self.equations.start
         values = np.array(parameters, dtype=float, order="C", ndmin=2)
         moments = np.array([start] if times is None else times, dtype=float, ndmin=1)
         if values.shape[1:] != (len(self.equations.parameters),):
             raise InputError(f"give a column for each of {', '.join(self.equations.parameters)}.")
+        if to_rest := moments.shape == (1,) and moments[0] == math.inf:
+            moments[0] = self._calm(values, inputs or {})
         if moments.ndim > 1 or not (len(moments) and start <= moments[0] <= moments[-1] < math.inf):
             raise self._bad_times()
         settings, lost = self._segments(values, inputs or {}, moments[-1])
         if times is None:  # outputs are read before any switch at the start, as the states are
             moments = standstill(settings, 0.0)[0, :, layout.PHASE - layout.KIND]
-        task = _Task(values, settings, moments, self.settings.equilibrate or times is None, times is None)
+        before = None
+        if origin:
+            before = _Origin(origin.parameters, self._segments(*origin[:2], moments[-1])[0], origin.rows)
+        elif self.settings.equilibrate or times is None:
+            before = _Origin(values, settings, np.arange(len(values)))
+        task = _Task(values, settings, moments, before, times is None, to_rest)
         records, results = self._blank(task)
         if lost is not None and times is not None:
             lost = np.broadcast_to(lost, len(values))
@@ -166,6 +198,17 @@ class Solver:
         shaped = results.reshape(len(values), 1 + len(self.derivatives), len(self.outputs), len(moments))
         return Solution(shaped[:, 0], shaped[:, 1:], self.outputs, moments, records, stiff)
 
+    def _calm(self, values: Floats, inputs: Mapping[str, Signal]) -> float:
+        """A time after which nothing switches in any run."""
+        with np.errstate(all="ignore"):
+            moments = [self.equations.start, *self._switches.moments(self._timing(values))]
+        every = np.concatenate([*map(np.ravel, moments), *(signal.times for signal in inputs.values())])
+        last = float(every[np.isfinite(every)].max())
+        return last + 1e-6 * (abs(last) or 1.0)
+
+    def _timing(self, values: Floats) -> dict[str, Floats]:
+        return {name: values[:, self.equations.parameters.index(name)] for name in self._switches.parameters}
+
     def _blank(self, task: _Task) -> tuple[Floats, Floats]:
         runs, blocks = len(task.values), 1 + len(self.derivatives)
         records = np.zeros((runs, layout.MARKS + self._switches.width * (1 + blocks)))
@@ -173,20 +216,38 @@ class Solver:
 
     def _run(self, task: _Task, records: Floats, results: Floats, settings: Settings) -> int:
         values, segments = task.values, task.segments
-        if task.equilibrate:
-            tight = settings._replace(rtol=min(settings.rtol, steady.RTOL), atol=None)
-            nothing, sizes = np.zeros((len(values), 0, 0)), abs(values[:, self._differentiated])
-            steady.settle(
-                lambda round: self._solve(values, round, np.zeros(0), records, nothing, tight),
-                segments,
-                records,
-                len(self.equations.rates),
-                np.column_stack([np.ones(len(values)), np.where(sizes, sizes, 1.0)]),
+        if origin := task.origin:
+            rested, waiting = (
+                np.zeros((len(origin.values), records.shape[1])),
+                records[:, layout.STATUS] == layout.WAITING,
             )
+            rested[origin.rows, layout.FLOOR] = records[:, layout.FLOOR]
+            self._settle(origin.values, origin.segments, rested, settings)
+            records[waiting] = rested[origin.rows[waiting]]
             segments = standstill(segments, 0.0) if task.stop_there else segments.copy()
             segments[:, 0, 0] = layout.NO_JUMP
             results.fill(np.nan)
+        if task.to_rest:
+            self._solve(values, segments, np.zeros(0), records, results[:, :0, :0].copy(), settings)
+            records[records[:, layout.STATUS] == layout.DONE, layout.STATUS] = layout.WAITING
+            records[:, layout.SEGMENT] = 0
+            segments = segments[:, -1:].copy()
+            segments[:, 0, 0], segments[:, 0, layout.START - layout.KIND] = layout.NO_JUMP, task.times[0]
+            self._settle(values, segments, records, settings)
+            segments = standstill(segments, 0.0)
+            results.fill(np.nan)
         return self._solve(values, segments, task.times, records, results, settings)
+
+    def _settle(self, values: Floats, first: Floats, records: Floats, settings: Settings) -> None:
+        tight = settings._replace(rtol=min(settings.rtol, steady.RTOL), atol=None)
+        nothing, sizes = np.zeros((len(values), 0, 0)), abs(values[:, self._differentiated])
+        steady.settle(
+            lambda round: self._solve(values, round, np.zeros(0), records, nothing, tight),
+            first,
+            records,
+            len(self.equations.rates),
+            np.column_stack([np.ones(len(values)), np.where(sizes, sizes, 1.0)]),
+        )
 
     def _follow_sunken_states(self, task: _Task, records: Floats, results: Floats) -> None:
         """Solve again with a lower floor. Where that will not finish, the small state was only rounding error."""
@@ -196,8 +257,8 @@ class Solver:
             least = peaks.min(axis=1, where=peaks > 0, initial=math.inf)
             if not len(runs := np.flatnonzero(~tried & (least < SUNKEN * records[:, layout.FLOOR]))):
                 return
-            own = task.segments[runs] if len(task.segments) > 1 else task.segments
-            part = task._replace(values=task.values[runs], segments=own)
+            origin = task.origin and task.origin.of(runs)
+            part = task._replace(values=task.values[runs], segments=_of(task.segments, runs), origin=origin)
             again, found = self._blank(part)
             again[:, layout.FLOOR] = np.maximum(SUNKEN * least[runs], 1e-200)
             self._run(part, again, found, self.settings._replace(max_steps=min(self.settings.max_steps, 20_000)))
@@ -209,16 +270,16 @@ class Solver:
 
     def _segments(self, values: Floats, inputs: Mapping[str, Signal], end: float) -> tuple[Floats, Any]:
         """The segments, and which runs lose a required jump, or None."""
-        if self._usual and self._usual[0] == end:
-            return self._usual[1], None
+        if (usual := self._usual.get(end)) is not None:
+            return usual, None
         if missing := [name for name in self.equations.inputs if name not in inputs]:
             raise InputError(f"give a Signal for the input {missing[0]}.")
-        timing = {name: values[:, self.equations.parameters.index(name)] for name in self._switches.parameters}
+        timing = self._timing(values)
         found, lost = segments(self._switches, timing, inputs, end, self.settings.max_step)
         if len(found) not in (1, len(values)):
             raise InputError(f"the inputs have {len(found)} rows, but there are {len(values)} runs.")
-        if not (timing or self.equations.inputs or lost.any()):
-            self._usual = end, found
+        if not (timing or self.equations.inputs or lost.any()) and len(self._usual) < 100:
+            self._usual[end] = found
         return found, lost
 
     def _solve(

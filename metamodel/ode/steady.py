@@ -23,7 +23,8 @@ PATIENCE = 1e8
 def settle(advance: Callable[[Floats], object], first: Floats, records: Floats, count: int, scales: Floats) -> None:
     """Bring each waiting run to its steady state, or mark it. `advance` carries the runs through given segments.
 
-    There are `count` states, and `scales` has a size for each run and block: 1, then that of each parameter.
+    The runs start as the `first` segment does. There are `count` states, and `scales` has a size for each run and
+    block: 1, then that of each parameter.
     """
     width = (records.shape[1] - layout.MARKS) // (1 + scales.shape[1])
     status, vectors = records[:, layout.STATUS], records[:, layout.MARKS + width :]
@@ -32,7 +33,8 @@ def settle(advance: Callable[[Floats], object], first: Floats, records: Floats, 
     duration = 0.0
     while (status == layout.WAITING).any() and duration <= LONGEST:
         before, settings = vectors.copy(), standstill(first, duration)
-        settings[:, 0, 0] = layout.NO_JUMP if duration else layout.INITIAL
+        if duration:
+            settings[:, 0, 0] = layout.NO_JUMP
         advance(settings)
         sizes = records[:, None, layout.MARKS : layout.MARKS + count] + records[:, None, [layout.FLOOR]]
         with np.errstate(all="ignore"):

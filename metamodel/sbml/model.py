@@ -14,7 +14,7 @@ from pydantic import Field, PrivateAttr
 
 from metamodel.errors import InputError, at, unknown
 from metamodel.files.atomic import replacing
-from metamodel.formulas import names, quantities
+from metamodel.formulas import Call, Formula, Name, names, quantities
 from metamodel.input_models.batch import Batch, Outcome
 from metamodel.input_models.ode_base import OdeModel
 from metamodel.input_models.parts import Described, Parameter
@@ -185,6 +185,15 @@ class Sbml(OdeModel):
         plain = self.translation.equations
         formulas = {name: output.formula for name, output in self.outputs.items() if output.formula is not None}
         return dataclasses.replace(plain, definitions=plain.definitions | formulas, rivals=self.translation.rivals)
+
+    def assignment(self, name: str, value: Formula) -> tuple[str, Formula]:
+        """Of a species' concentration and its amount, one follows from the other."""
+        match self.equations.definitions.get(name):
+            case Call("/", (Name(other), size)) if other == f"amount({name})":
+                return other, value * size
+            case Call("*", (Name(other), size)) if name == f"amount({other})":
+                return other, value / size
+        return name, value
 
     @property
     def differentiable(self) -> bool:

@@ -1,0 +1,7 @@
+"""Calibration: the posterior of one input model's parameters, given its own data sets."""
+
+from metamodel.calibration.calibration import Calibration, calibrate
+from metamodel.calibration.fit import Fit
+from metamodel.calibration.measurements import Measurements
+
+__all__ = ["Calibration", "Fit", "Measurements", "calibrate"]

@@ -1,0 +1,162 @@
+"""Experiments on the compiled ODE solver."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from copy import copy
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from metamodel.calibration.plan import Experiment, Reading, Settings
+from metamodel.calibration.runs import Runs, Sums, signal_of
+from metamodel.calibration.variants import LOST, Variants
+from metamodel.data import Dataset
+from metamodel.errors import InputError, at
+from metamodel.input_models.batch import OK
+from metamodel.input_models.ode_base import OdeModel
+from metamodel.input_models.signal import Floats, Signal
+from metamodel.ode.solver import Origin, Solution, Solver
+
+
+class _Group(NamedTuple):
+    """Experiments that one call of the solver does: they end at one time, and have the same courses of inputs."""
+
+    switches: Floats
+    times: Floats
+    inputs: dict[str, Signal]
+    origin: Origin | None
+    readings: NDArray[np.intp]
+    sums: Sums
+
+
+class OdeRuns(Runs):
+    """`free` names the parameters in which `slopes` are taken."""
+
+    def __init__(self, model: OdeModel, parameters: list[str], free: Sequence[str], readings: list[Reading]) -> None:
+        self.model, self.count = model, len(readings)
+        self.settings = model.settings._replace(equilibrate=False, has_fallback=False)
+        self.variants = Variants(model, parameters, readings)
+        self.free = tuple(self.variants.parameters[parameters.index(name)] for name in free)
+        runs: dict[tuple[Experiment | None, bool], dict[int, Reading]] = {}
+        for index, reading in enumerate(readings):
+            runs.setdefault((reading.experiment, math.inf in reading.times), {})[index] = reading
+        groups: dict[object, dict[int, Reading]] = {}
+        for (experiment, _), own in runs.items():
+            assert experiment is not None
+            before, end = self._before(experiment), max(reading.times[-1] for reading in own.values())
+            key = (end, _courses(experiment.settings), before if before is None else _courses(before))
+            groups.setdefault(key, {}).update(own)
+        self.groups = [self._group(own) for own in groups.values()]
+        self.solver  # noqa: B018  (it refuses what it cannot solve)
+
+    def _before(self, experiment: Experiment) -> Settings | None:
+        if experiment.before is None and self.model.equilibrate:
+            return tuple(pair for pair in experiment.settings if pair[0] not in self.variants.states)
+        return experiment.before
+
+    def _group(self, readings: dict[int, Reading]) -> _Group:
+        variants, own = self.variants, list(readings.values())
+        experiments = list(dict.fromkeys(reading.experiment for reading in own if reading.experiment))
+        times = sorted({time for reading in own for time in reading.times})
+        runs, outputs, moments = (
+            {key: i for i, key in enumerate(keys)} for keys in (experiments, variants.outputs, times)
+        )
+        terms = []
+        for reading in own:
+            first = (runs[reading.experiment] * len(outputs) + outputs[reading.formula, len(reading.times) == 2]) * len(
+                times
+            )
+            length = reading.times[-1] - reading.times[0]
+            weights = (-1 / length, 1 / length) if len(reading.times) == 2 else (1.0,)
+            terms.append({first + moments[time]: weight for time, weight in zip(reading.times, weights, strict=True)})
+
+        def inputs(settings: Settings, until: list[Reading]) -> dict[str, Signal]:
+            courses = dict(_courses(settings))
+            return {key: signal_of(self.model, name, courses.get(name), until) for name, key in variants.inputs.items()}
+
+        origin = None
+        if befores := [before for one in experiments if (before := self._before(one)) is not None]:
+            distinct = list(dict.fromkeys(befores))
+            rows = np.array([variants.row(before, averaging=False) for before in distinct])
+            origin = Origin(rows, inputs(befores[0], []), np.array([distinct.index(before) for before in befores]))
+        averaging = any(len(reading.times) == 2 for reading in own)
+        switches = np.array([variants.row(one.settings, averaging=averaging) for one in experiments])
+        return _Group(
+            switches, np.array(times), inputs(experiments[0].settings, own), origin, np.array([*readings]), Sums(terms)
+        )
+
+    def at_tolerance(self, rtol: float) -> OdeRuns:
+        """The same, solved less closely than the model asks."""
+        other = copy(self)
+        other.settings = self.settings._replace(rtol=rtol)
+        for name in ("solver", "sloping_solver", "_closer"):
+            vars(other).pop(name, None)
+        return other
+
+    @cached_property
+    def solver(self) -> Solver:
+        with at(self.model.name):
+            return Solver(self.variants.equations, tuple(self.variants.outputs.values()), (), self.settings)
+
+    @cached_property
+    def sloping_solver(self) -> Solver | None:
+        """None if the model has a switch or a size that the solver cannot differentiate."""
+        try:
+            solver = Solver(self.variants.equations, self.solver.outputs, self.free, self.settings)
+            solver.module(self.settings.method == "stiff")
+        except InputError:
+            return None
+        return solver
+
+    def _solved(self, solver: Solver, values: Floats) -> Iterator[tuple[_Group, Solution]]:
+        """Within a solution, the runs of one set of parameters stand together."""
+        for group in self.groups:
+            if origin := group.origin:
+                rows = (len(origin.parameters) * np.arange(len(values))[:, None] + origin.rows).ravel()
+                origin = Origin(_crossed(values, origin.parameters), origin.inputs, rows)
+            yield group, solver(_crossed(values, group.switches), group.times, group.inputs, origin)
+
+    def read(self, values: Floats) -> Floats:
+        found = np.empty((self.count, len(values)))
+        for group, solution in self._solved(self.solver, values):
+            found[group.readings] = group.sums(solution.values.reshape(len(values), -1).T)
+        found[found == LOST] = np.nan
+        # A loose tolerance can carry a run into an unstable region, which must not count against its parameters.
+        if self.settings.rtol > self.model.rtol and (failed := np.isnan(found).any(axis=0)).any():
+            found[:, failed] = self._closer.read(values[failed])
+        return found
+
+    @cached_property
+    def _closer(self) -> OdeRuns:
+        return self.at_tolerance(max(self.model.rtol, self.settings.rtol / 1000))
+
+    def slopes(self, values: Floats) -> tuple[Floats, Floats]:
+        """The readings, and their derivatives by reading, set and free parameter."""
+        assert self.sloping_solver
+        found, slopes = np.empty((self.count, len(values))), np.empty((self.count, len(values), len(self.free)))
+        for group, solution in self._solved(self.sloping_solver, values):
+            found[group.readings] = group.sums(solution.values.reshape(len(values), -1).T)
+            table = solution.derivatives.reshape(len(values), len(group.switches), len(self.free), -1)
+            slopes[group.readings] = group.sums(table.transpose(1, 3, 0, 2).reshape(-1, *slopes.shape[1:]))
+        found[found == LOST] = np.nan
+        if self.settings.rtol > self.model.rtol and (failed := np.isnan(found).any(axis=0)).any():
+            found[:, failed], slopes[:, failed] = self._closer.slopes(values[failed])
+        return found, slopes
+
+    def failures(self, values: Floats) -> list[str]:
+        return [why for _, solution in self._solved(self.solver, values) for why in solution.status if why != OK]
+
+
+def _courses(settings: Settings) -> Settings:
+    return tuple(pair for pair in settings if isinstance(pair[1], Dataset))
+
+
+def _crossed(values: Floats, switches: Floats) -> Floats:
+    """Each row of the values, beside each row of the switches."""
+    rows = np.empty((len(values), len(switches), values.shape[1] + switches.shape[1]))
+    rows[..., : values.shape[1]], rows[..., values.shape[1] :] = values[:, None], switches
+    return rows.reshape(-1, rows.shape[2])
