@@ -119,6 +119,7 @@ def test_headings_give_the_units(heading, cells):
         ("name,Kd (nM)\nx,5\nx,6", "line 3: 'x' names two rows"),
         ("name,Kd (nM)\nx,5\ny,", "line 3: this row has no dG or Kd"),
         ("name,Kd (nM)\nx,0", "above 0"),
+        ("name,Kd (nM)\nx,5\nTotal,5", "'Total' is no prediction"),
         ("name,score\nx,5", "no predictions"),
     ],
 )
@@ -131,7 +132,7 @@ def test_a_doubtful_table_is_refused(text, message):
 def test_a_prediction_becomes_a_data_set():
     models = read_affinities("rows.csv")
     data = models["EGF"].measurements("koff/kon", unit="uM", power="ranking_score")
-    assert (data.name, data.base, data.power, data.sd.value) == ("EGF", 10, 0.57, 1.3)
+    assert (data.name, data.unit, data.base, data.power, data.sd.value) == ("EGF", "uM", 10, 0.57, 1.3)
     assert data.data.values == pytest.approx([0.037])
     assert Affinity("m", Kd="1 nM", ranking_score=1.2).measurements("K", power="ranking_score").power == 1
     with pytest.raises(InputError, match="no ranking score"):

@@ -42,8 +42,8 @@ def check_binding(log10_kd: float) -> float:
 
 def log10_of(kd: float) -> float:
     """Of a Kd in M."""
-    if not kd > 0:
-        raise InputError("a Kd must be above 0. Give it with more digits, or give dG.")
+    if not 0 < kd < math.inf:
+        raise InputError("a Kd must be finite and above 0. Give it with more digits, or give dG.")
     return math.log10(kd)
 
 

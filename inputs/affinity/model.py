@@ -149,7 +149,7 @@ class Affinity(InputModel, Source):
             power = min(1.0, self.ranking_score)
         with at("unit"):
             value = self.Kd_M * conversion("M", unit)
-        fields = {"value": value, "sd": self.sd_log10, "transform": "log10", "power": power}
+        fields = {"value": value, "unit": unit, "sd": self.sd_log10, "transform": "log10", "power": power}
         return Measurements(name or self.name, observable, **fields)
 
     def __getitem__(self, name: str) -> Name:

@@ -57,6 +57,8 @@ def read_rows(path: Path, temperature: float | None, sheet: str | None, decimal:
         if not name or name in rows:
             fault = f"{name!r} names two rows" if name else "this row has no name"
             raise table.error(f"{fault}. Give each row its own, in a column 'name'.", index)
+        if fold(name) in ("total", "sum", "mean", "average"):
+            raise table.error(f"the row {name!r} is no prediction. Remove it, or rename it if it is one.", index)
         cells = {key: float(column[index]) for key, column in numbers.items() if not math.isnan(column[index])}
         try:
             rows[name] = _row(cells, degrees, temperature, tuple(table.names[column] for column in others))
