@@ -45,7 +45,8 @@ class Figure:
 
         def plot(ax: Axes) -> None:
             self.plot(ax)
-            if not any(text.get_text().split() == failure.split() for axes in ax.figure.axes for text in axes.texts):
+            notes = ("".join(text.get_text().split()) for axes in ax.figure.axes for text in axes.texts)
+            if "".join(failure.split()) not in notes:
                 style.warn(ax, failure)
 
         return replace(self, plot=plot, numbers=marked(self.numbers, failure)) if failure else self
