@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,9 +15,18 @@ from metamodel.priors.base import Floats
 from metamodel.sampling import Sample
 
 if TYPE_CHECKING:
+    import xarray as xr
+    from numpy.typing import ArrayLike
+
+    from metamodel.analysis import Comparison, Contributions, Predictive, PriorSensitivity, Sensitivities
+    from metamodel.analysis.predictions import Datasets
     from metamodel.backpropagation import Updated
     from metamodel.calibration.calibration import Calibration
+    from metamodel.files.outcome import Results
+    from metamodel.report import Section
 
+WRITES = ("parameters.csv", "conflicts.csv", "predictions.csv", "posterior.nc")
+"""The tables and files of `Fit.results`, besides those in ``updated/``."""
 QUANTILES = {"q05": 0.05, "q50": 0.5, "q95": 0.95}
 
 
@@ -51,6 +61,10 @@ class Fit:
 
     def parameters(self) -> pd.DataFrame:
         """Each free parameter, after and before. One that spans decades also has the mean and sd of its log10."""
+        return self._parameters.copy()
+
+    @cached_property
+    def _parameters(self) -> pd.DataFrame:
         space, (rhat, effective) = self.space, self.sample.convergence
         evenly = space.quantile((np.arange(20_000)[:, None] + np.full(len(space), 0.5)) / 20_000)
         table: dict[str, Any] = {"parameter": space.names}
@@ -83,6 +97,84 @@ class Fit:
         chosen = self.draws(draws)[own].sample(frac=1, random_state=0).reset_index(drop=True)
         rows = table[table["parameter"].isin(own)].reset_index(drop=True).assign(time=np.nan)
         return Updated(model.updated(fixed | values), values, chosen, rows, {}, (), self.failure)
+
+    def refit(self, calibration: Calibration) -> Fit:
+        """Fit another calibration with the same sampler and options."""
+        return calibration.fit(**{"sampler": self.engine} | self.options)
+
+    def predictive(self, datasets: Datasets = None) -> Predictive:
+        """How well the fit predicts its own data or, if they are given, `datasets` that were held out."""
+        from metamodel.analysis import Predictive
+
+        return Predictive(self, datasets)
+
+    def compare(self, measured: Mapping[str, ArrayLike] | Datasets) -> Comparison:
+        """Set estimates beside measurements: values by parameter or formula, as in ``{"koff/kon": 5}``, or data sets."""
+        from metamodel.analysis import Comparison
+
+        return Comparison(self, measured)
+
+    def divergence(self, reference: Fit | None = None) -> pd.DataFrame:
+        """The KL divergence of each marginal from that in the `reference`, or else from the prior, in bits.
+
+        It is a lower bound, and marked `at_least`, if this fit goes where the reference has no draws.
+        """
+        from metamodel.analysis.divergence import divergence
+
+        return divergence(self, reference)
+
+    def contributions(
+        self, groups: Mapping[str, str | Sequence[str]] | None = None, *, most: int = 16
+    ) -> Contributions:
+        """What each data set adds to each parameter. The data sets in each of the named `groups` count as one.
+
+        It fits every combination or, if that takes more than `most` fits, each alone and each left out.
+        """
+        from metamodel.analysis import Contributions
+
+        return Contributions(self, groups, most)
+
+    def conflicts(self, level: float = 0.05) -> pd.DataFrame:
+        """Each data set and prior, tested against the rest, worst first. `level` is the chance of any false alarm."""
+        from metamodel.analysis.conflicts import conflict_table
+
+        return conflict_table(self, level)
+
+    def sensitivities(self, datasets: Datasets = None, *, at: Mapping[str, float] | None = None) -> Sensitivities:
+        """The derivatives of the predictions, at the `representative` draw with the changes in `at`."""
+        from metamodel.analysis import Sensitivities
+
+        return Sensitivities(self, datasets, at)
+
+    def prior_sensitivity(self, decades: float | Sequence[float] = ()) -> PriorSensitivity:
+        """How the priors move the estimates: by reweighting, or by a fit for each number of `decades` more per end."""
+        from metamodel.analysis import PriorSensitivity
+
+        return PriorSensitivity(self, decades)
+
+    def to_datatree(self) -> xr.DataTree:
+        """ArviZ's groups, with a chain for each run. Those with an entry for each measurement are thinned if large."""
+        from metamodel.analysis.datatree import datatree
+
+        return datatree(self)
+
+    def results(self, sections: Sequence[Section] = ()) -> Results:
+        """All that `save` writes. It takes no further fit. The given `sections` come after the standard ones."""
+        from metamodel.analysis.results import fit_results
+
+        return fit_results(self, sections)
+
+    def save(self, folder: str | Path, sections: Sequence[Section] = ()) -> None:
+        """Replace the results in `folder`, all of them or none."""
+        self.results(sections).save(folder, self.options.get("seed", 0))
+
+    def report(self, path: str | Path, sections: Sequence[Section] = ()) -> None:
+        """Write the report alone, as one HTML file."""
+        self.results(sections).report(path)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """An executor belongs to its process, and changes no result."""
+        return vars(self) | {"options": {key: value for key, value in self.options.items() if key != "executor"}}
 
     def __repr__(self) -> str:
         size = f"{len(self.space)} parameters, {len(self.points):,} draws by {self.engine}"

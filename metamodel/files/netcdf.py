@@ -34,10 +34,18 @@ def write_netcdf(posterior: Posterior, marginals: pd.DataFrame, seed: int, path:
         "observed_data": _observed(posterior.metamodel),
         "marginals": labelled(graph, graph.shown, marginals[STATISTICS].to_numpy().T, {"statistic": STATISTICS}),
     }
+    write_tree(tree_of(groups, posterior.engine, posterior.failure), path)
+
+
+def tree_of(groups: dict[str, xr.Dataset], engine: str, failure: str) -> xr.DataTree:
+    """The groups under names that a file can hold."""
     tree = xr.DataTree.from_dict({name: _storable(group) for name, group in groups.items()})
-    tree.attrs = {"inference_library": "metamodel", "engine": posterior.engine}
-    if posterior.failure:
-        tree.attrs["failure"] = posterior.failure
+    tree.attrs = {"inference_library": "metamodel", "engine": engine} | ({"failure": failure} if failure else {})
+    return tree
+
+
+def write_tree(tree: xr.DataTree, path: Path) -> None:
+    """Write a tree as netCDF."""
     # HDF5 does not recover from a full disk, so it only ever writes to memory.
     buffer = io.BytesIO()
     tree.to_netcdf(buffer, engine="h5netcdf")

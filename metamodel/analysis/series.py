@@ -1,0 +1,124 @@
+"""How a data set's values line up: as courses over time, as responses to a dose, or as separate values."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from metamodel.calibration.measurements import Measurements
+from metamodel.calibration.plan import Point
+from metamodel.formulas import Formula, Name, Number
+from metamodel.input_models.ode_base import OdeModel
+from metamodel.priors import Prior
+from metamodel.priors.base import Floats
+
+if TYPE_CHECKING:
+    from metamodel.calibration import Calibration
+
+CURVE_POINTS = 80
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """Measurements that differ only in `along`: ``time``, a name in the condition, or if it is empty in anything."""
+
+    dataset: Measurements
+    rows: list[int]
+    """Positions among all the calibration's measurements."""
+    along: str
+    x: Floats
+    label: str
+    first: Point
+    relative_to: Any
+
+    @property
+    def logarithmic(self) -> bool:
+        """Whether the doses span decades."""
+        positive = self.x[self.x > 0]
+        return self.along != "time" and self.x.min() >= 0 and len(positive) > 1 and positive.max() > 30 * positive.min()
+
+    def grid(self, calibration: Calibration) -> Floats:
+        """Where its curve is computed. Only equations are known to mean something between the measured doses."""
+        model, low, high = calibration.model, self.x.min(), self.x.max()
+        if isinstance(model, OdeModel) or (self.along == "time" and not model.times):
+            between = np.linspace(low, high, CURVE_POINTS)
+            between = np.geomspace(self.x[self.x > 0].min(), high, CURVE_POINTS) if self.logarithmic else between
+        else:
+            between = np.array([time for time in model.times or () if self.along == "time" and low < time < high])
+        return np.unique([*self.x, *between])
+
+    def on(self, grid: Floats, name: str) -> Measurements:
+        """A data set that asks for the same at each point of a grid. Its values mean nothing."""
+        own, experiment = self.dataset, self.first.experiment
+        fields: dict[str, Any] = {"condition": dict(experiment.settings), "relative_to": self.relative_to}
+        fields["equilibrate"] = None if experiment.before is None else dict(experiment.before)
+        fields["time"] = grid if self.along == "time" else None if math.isnan(self.first.time) else self.first.time
+        if self.along != "time":
+            fields["condition"][self.along] = grid
+        fields |= {key: getattr(own, key) for key in ("average", "transformed")}
+        fields["transform"] = "log" if own.base == math.e else own.transform
+        fields["scale"] = Name(f"{own.name}.scale") if isinstance(own.scale, Prior) else own.scale
+        return Measurements(name, self.first.observable, values=[1.0] * len(grid), sd=1.0, **fields)
+
+
+def series_of(calibration: Calibration) -> list[Series]:
+    """Each data set in as few series as it will go into."""
+    points, found, start = calibration.likelihood.plan.points, [], 0
+    for dataset in calibration.datasets:
+        own = points[start : start + dataset.count]
+        doses = dict.fromkeys(name for point in own for name, _ in point.experiment.settings)
+        ways = [way for along in ("time", *doses) if (way := _along(dataset, own, start, along))]
+        rows = list(range(start, start + len(own)))
+        apart = [Series(dataset, rows, "", np.full(len(own), np.nan), "", own[0], None)]
+        found += min(ways, key=len, default=apart)
+        start += len(own)
+    return found
+
+
+def _along(dataset: Measurements, points: Sequence[Point], start: int, along: str) -> list[Series]:
+    """No series, unless every value has a place on this axis and some series has several places."""
+    places = [point.time if along == "time" else _number(point, along) for point in points]
+    if not np.isfinite(places).all():
+        return []
+    relative, groups = dataset.each("relative_to"), dict[Hashable, list[int]]()
+    for row, point in enumerate(points):
+        reference = tuple(relative[row].items()) if isinstance(relative[row], dict) else relative[row]
+        rest = tuple(pair for pair in point.experiment.settings if pair[0] != along)
+        when = "" if along == "time" else repr(point.time)
+        groups.setdefault((point.observable, rest, point.experiment.before, reference, when), []).append(row)
+    if all(len({places[row] for row in rows}) == 1 for rows in groups.values()):
+        return []
+    described = [_described(points[rows[0]], along) for rows in groups.values()]
+    shared = set.intersection(*map(set, described)) if len(groups) > 1 else set()
+    return [
+        Series(
+            dataset,
+            [start + row for row in rows],
+            along,
+            np.array([places[row] for row in rows]),
+            ", ".join(part for part in parts if part not in shared),
+            points[rows[0]],
+            relative[rows[0]],
+        )
+        for rows, parts in zip(groups.values(), described, strict=True)
+    ]
+
+
+def _number(point: Point, name: str) -> float:
+    value = dict(point.experiment.settings).get(name)
+    return value.value if isinstance(value, Number) else math.nan
+
+
+def _described(point: Point, along: str) -> list[str]:
+    experiment = point.experiment
+    parts = [
+        f"{when}{name} = {value if isinstance(value, Formula) else 'a course'}"
+        for when, settings in (("", experiment.settings), ("first ", experiment.before or ()))
+        for name, value in settings
+        if when or name != along
+    ]
+    return parts if along == "time" or math.isnan(point.time) else [*parts, f"time = {point.time:g}"]
