@@ -3,80 +3,27 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
-from dataclasses import replace
-from numbers import Real as RealNumber
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
-from pydantic import Field, PlainValidator, model_validator
+from pydantic import Field, PlainValidator, PrivateAttr, model_validator
 
+from metamodel.calibration.fields import (
+    Conditions,
+    as_conditions,
+    as_reference,
+    as_time,
+    known_or_estimated,
+    one_or_each,
+)
 from metamodel.data import Dataset, Table
-from metamodel.errors import InputError, at
+from metamodel.data.dataset import frame_table
+from metamodel.errors import InputError
 from metamodel.formulas import Formula, Name, Number, formula
 from metamodel.graph.readings import Readings
-from metamodel.priors import Prior, as_prior
+from metamodel.priors import Prior
 from metamodel.spec import Label, Real, Unit
-
-Setting = Formula | Dataset
-"""What a condition gives a name: a number, a formula of the parameters or, for an input, its course over time."""
-Condition = dict[str, Setting]
-
-
-def _is_list(given: Any) -> bool:
-    return isinstance(given, list | tuple | range) or getattr(given, "ndim", 0) > 0
-
-
-def _listed(given: Any) -> list[Any]:
-    """A column is as good as a flat list."""
-    return list(given) if isinstance(given, list | tuple | range) else np.asarray(given).squeeze().ravel().tolist()
-
-
-def _each(convert: Any) -> PlainValidator:
-    """One for all the values, or a tuple with one for each."""
-    return PlainValidator(lambda given: tuple(map(convert, _listed(given))) if _is_list(given) else convert(given))
-
-
-def _time(given: Any) -> Number:
-    if isinstance(given, list | tuple) and len(given) == 1:
-        return _time(given[0])
-    if (isinstance(given, str) and given == "steady") or (isinstance(given, RealNumber) and given == math.inf):
-        return Number(math.inf)
-    if not isinstance(time := formula(given), Number):
-        raise InputError(f"expected a time, such as 60, '1 min' or 'steady', but got {given!r:.60}.")
-    return time
-
-
-def _known_or_estimated(given: Any) -> Formula | Prior:
-    return as_prior(given) if isinstance(given, Prior | Mapping) or hasattr(given, "cdf") else formula(given)
-
-
-def _condition(given: Any) -> Condition | tuple[Condition | None, ...] | None:
-    if given is None:
-        return None
-    if isinstance(given, list | tuple):
-        each = tuple(one for one in map(_condition, given) if not isinstance(one, tuple))
-        if len(each) < len(given):
-            raise InputError("in a list of conditions, each sets a name to one value. Remove the inner list.")
-        return each
-    if not isinstance(given, Mapping):
-        raise InputError(f"expected what the condition sets, as in {{'dose': 10}}, but got {given!r:.60}.")
-    if lists := {name: _listed(value) for name, value in given.items() if _is_list(value)}:
-        if len(lengths := {len(values) for values in lists.values()}) > 1:
-            raise InputError(f"the lists have {sorted(lengths)} entries. Give each one entry for each value.")
-        return _condition(
-            [{**given, **dict(zip(lists, row, strict=True))} for row in zip(*lists.values(), strict=True)]
-        )
-    settings: Condition = {}
-    for name, value in given.items():
-        with at(name):
-            course = Dataset.from_mapping(value) if isinstance(value, Mapping) else value
-            settings[name] = course if isinstance(course, Dataset) else formula(value)
-    return settings
-
-
-def _reference(given: Any) -> Condition | tuple[Condition | None, ...] | Literal["average"] | None:
-    return "average" if isinstance(given, str) and given == "average" else _condition(given)
 
 
 class Measurements(Readings):
@@ -92,22 +39,22 @@ class Measurements(Readings):
     positional: ClassVar[tuple[str, ...]] = ("name", "observable")
 
     name: Label
-    observable: Annotated[Formula | tuple[Formula, ...], _each(formula)]
+    observable: Annotated[Formula | tuple[Formula, ...], one_or_each(formula)]
     unit: Unit | None = None
     """Of the observable. One that is a single name has that name's."""
-    time: Annotated[Number | tuple[Number, ...], _each(_time)] | None = None
+    time: Annotated[Number | tuple[Number, ...], one_or_each(as_time)] | None = None
     """For values that come without times. It may be ``"steady"``."""
-    average: Annotated[tuple[Number, ...], _each(_time)] | None = None
+    average: Annotated[tuple[Number, ...], one_or_each(as_time)] | None = None
     """The first and last time of an average. Values without times measure that."""
-    condition: Annotated[Condition | tuple[Condition | None, ...] | None, PlainValidator(_condition)] = None
+    condition: Annotated[Conditions, PlainValidator(as_conditions)] = None
     """Parameters, inputs and initial values that differ from the model's."""
     columns: dict[str, str] = Field(default_factory=dict)
     """More of the condition: for each name, the column of the `file` that sets it."""
-    equilibrate: Annotated[Condition | tuple[Condition | None, ...] | None, PlainValidator(_condition)] = None
+    equilibrate: Annotated[Conditions, PlainValidator(as_conditions)] = None
     """The condition in whose steady state the run starts."""
-    relative_to: Annotated[Any, PlainValidator(_reference)] = None
+    relative_to: Annotated[Any, PlainValidator(as_reference)] = None
     """What the observable is divided by: its ``"average"``, or itself after these changes of condition or ``time``."""
-    scale: Annotated[Formula | Prior, PlainValidator(_known_or_estimated)] | None = None
+    scale: Annotated[Formula | Prior, PlainValidator(known_or_estimated)] | None = None
     """A factor, for values in arbitrary units."""
     transform: Literal["linear", "log", "log2", "log10"] = "linear"
     """The scale on which the noise is added, and on which `sd` is."""
@@ -115,12 +62,13 @@ class Measurements(Readings):
     """Whether the values are on that scale already."""
     noise: Literal["normal", "log-normal", "laplace", "student-t"] = "normal"
     freedom: Real = Field(default=3, gt=0)
-    sd: Annotated[Formula | Prior | tuple[Formula, ...], _each(_known_or_estimated)] | None = None
+    sd: Annotated[Formula | Prior | tuple[Formula, ...], one_or_each(known_or_estimated)] | None = None
     """Of the noise; for Laplace and Student-t noise, its scale. A prior, or none at all, makes it a parameter."""
     power: Real = Field(default=1, ge=0, le=1)
     """Of the likelihood. Less than 1 discounts the data."""
     doc: str = ""
-    _from_columns: tuple[Condition, ...] | None = None
+    _from_columns: dict[str, Dataset] = PrivateAttr(default_factory=dict)
+    _headings: tuple[str, ...] = ()
 
     if TYPE_CHECKING:
 
@@ -132,15 +80,26 @@ class Measurements(Readings):
 
     def _take(self, table: Table) -> Dataset:
         taken = {name: table.index(column) for name, column in self.columns.items()}
-        data = Dataset.from_table(table.without(taken.values()), column=self.column, name=self.subject)
-        numbers = {name: dict(zip(table.lines, table.numbers(at), strict=True)) for name, at in taken.items()}
-        rows = []
-        for index, line in enumerate(data.lines or ()):
-            for name in (name for name in taken if not np.isfinite(numbers[name][line])):
-                raise InputError(f"{data.where(index)}: {table.label(taken[name])} has no number. Give it one.")
-            rows.append({name: Number(float(numbers[name][line]), table.units[at]) for name, at in taken.items()})
-        self._from_columns = tuple(dict(row) for row in rows)
+        rest = table.without(taken.values())
+        data = Dataset.from_table(rest, column=self.column, name=self.subject)
+        self._headings, row_of = rest.names, {line: row for row, line in enumerate(table.lines)}
+        for name, column in taken.items():
+            numbers = table.numbers(column)[[row_of[line] for line in data.lines or ()]]
+            if not (given := np.isfinite(numbers)).all():
+                raise InputError(
+                    f"{data.where(int(given.argmin()))}: {table.label(column)} has no number. Give it one."
+                )
+            unit, heading = table.units[column], table.names[column]
+            self._from_columns[name] = Dataset(numbers, unit=unit, source=table.source, heading=heading)
         return data
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _note_headings(cls, given: Any, build: Callable[[Any], Self]) -> Self:
+        built = build(given)
+        if isinstance(given, Mapping) and hasattr(frame := given.get("values"), "columns"):
+            built._headings = frame_table(frame[:0]).names
+        return built
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -152,7 +111,22 @@ class Measurements(Readings):
         window = self.average or ()
         faults = [
             (self.columns and not self.file, "columns", "these are columns of a 'file'. Give one, or use 'condition'."),
-            (self.time is not None and self.data.times is not None, "time", "the values have times. Remove this."),
+            (
+                any(self.columns.keys() & (condition or ()) for condition in self.each("condition")),
+                "columns",
+                "the 'condition' sets one of these names too. Set it in one place.",
+            ),
+            (
+                self.time is not None and self.data.times is not None,
+                "time",
+                "the values have times, which in a pandas Series are its index. Remove this, or give a plain list.",
+            ),
+            (
+                self.sd is not None and self.data.sd is not None and not np.isnan(self.data.sd).any(),
+                "sd",
+                "each value has an sd of its own, so this would not be used. Remove one or the other.",
+            ),
+            (self.scale == Number(0.0), "scale", "with 0 the data would say nothing. Give another factor."),
             (
                 self.average is not None and not (isinstance(window, tuple) and len(window) == 2),
                 "average",
@@ -206,26 +180,17 @@ class Measurements(Readings):
         usual = math.e if self.noise == "log-normal" else None
         return {"log": math.e, "log2": 2.0, "log10": 10.0}.get(self.transform, usual)
 
+    @property
+    def from_columns(self) -> Mapping[str, Dataset]:
+        """For each name in `columns`, its setting for each value."""
+        return self._from_columns
+
+    @property
+    def headings(self) -> tuple[str, ...]:
+        """Of the table that the values came from, but for the `columns`."""
+        return self._headings
+
     def each(self, key: str) -> list[Any]:
         """A field's entry for each value."""
         given = getattr(self, key)
-        entries = list(given) if isinstance(given, tuple) else [given] * self.count
-        if key == "condition":
-            more = self._from_columns or [{}] * self.count
-            return [(one or {}) | other for one, other in zip(entries, more, strict=True)]
-        return entries
-
-    def in_units(self, unit: str | None, time_unit: str | None) -> Dataset:
-        """The values in the observable's `unit`, unless they are ratios, logarithms or in arbitrary units."""
-        data = self.data
-        if self.scale is not None or self.transformed:
-            return replace(data, unit=None, sd_unit=None, heading="").in_units(None, time_unit)
-        if self.relative_to is not None:
-            unit = "1"
-        elif data.unit and not unit:
-            raise InputError(f"the values are in {data.unit}, but the observable has no unit. Give its 'unit'.")
-        if self.base and data.sd is not None:
-            if data.sd_unit:
-                raise InputError(f"the sds are in {data.sd_unit}, but must be those of the logarithm. Convert them.")
-            return replace(replace(data, sd=None).in_units(unit, time_unit, name=self.subject), sd=data.sd)
-        return data.in_units(unit, time_unit, name=self.subject)
+        return list(given) if isinstance(given, tuple) else [given] * self.count

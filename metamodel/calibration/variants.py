@@ -8,12 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
+from functools import reduce
+from operator import add
 
 from metamodel.calibration.plan import Experiment, Reading, Settings
 from metamodel.errors import InputError
 from metamodel.formulas import Call, Formula, Name, Number, names, substitute
 from metamodel.input_models.ode_base import OdeModel
-from metamodel.ode.equations import Jump
+from metamodel.ode.equations import Equations, Jump
 from metamodel.ode.switches import needed
 
 AVERAGING = "experiment.averaging"
@@ -61,12 +63,21 @@ class Variants:
         self.states = {name for name in self.choices if model.assignment(name, Number(0.0))[0] in rates}
         restarted = bool(resets) and (model.equilibrate or any(one.before is not None for one in experiments))
 
+        # A formula need not be finite in the experiments that do not average it, so those must not integrate it.
+        averages: dict[Settings, set[Formula]] = {}
+        for reading in readings:
+            if reading.experiment and len(reading.times) == 2:
+                averages.setdefault(reading.experiment.settings, set()).add(reading.formula)
+        kinds = list(dict.fromkeys(map(frozenset, averages.values())))
+        self._averaging = {settings: 1 + kinds.index(frozenset(own)) for settings, own in averages.items()}
+
         self.outputs: dict[tuple[Formula, bool], str] = {}
         """For each formula, its value and, if that is averaged, its integral."""
         for formula, averaged in dict.fromkeys((reading.formula, len(reading.times) == 2) for reading in readings):
             self.outputs[formula, averaged] = name = f"output.{len(self.outputs)}"
             if averaged:
-                rates[name], initial[name] = _where(Name(AVERAGING), formula, Number(0.0)), Number(0.0)
+                asked = [Call("==", (Name(AVERAGING), Number(i))) for i, own in enumerate(kinds, 1) if formula in own]
+                rates[name], initial[name] = _where(reduce(add, asked), formula, Number(0.0)), Number(0.0)
             else:
                 definitions[name] = _where(Call("<", (Call("abs", (formula,)), Number(LOST))), formula, Number(LOST))
         self.switches = [AVERAGING, *(f"{name}.{part}" for name in self.choices for part in ("choice", "number"))]
@@ -90,19 +101,18 @@ class Variants:
             *observed,
             *(f for jump in own.jumps for f in (jump.time, *jump.values.values())),
         ]
-        formulas += [own.definitions[name] for name in needed(own.definitions, formulas)]
-        used = {symbol.name for formula in formulas for symbol in names(formula)}
+        running, starting = _used(own, formulas), _used(own, own.initial.values())
         for experiment in (one for one in experiments if one.before is not None):
-            for name in dict(experiment.settings).keys() - dict(experiment.before or ()).keys():
-                if f"{name}.choice" not in used:
+            for name, _ in (pair for pair in experiment.settings if pair not in (experiment.before or ())):
+                if f"{name}.choice" in starting - running:
                     raise InputError(
-                        f"{name} gives at most an initial value, so after 'equilibrate' it would change nothing. "
+                        f"{name} gives only an initial value, so after 'equilibrate' it would change nothing. "
                         "Set the state itself in the condition."
                     )
 
     def row(self, settings: Settings, *, averaging: bool) -> list[float]:
         """The values of the `switches` in an experiment."""
-        given, row = dict(settings), [float(averaging)]
+        given, row = dict(settings), [float(averaging and self._averaging.get(settings, 0))]
         for name, formulas in self.choices.items():
             value = given.get(name)
             if isinstance(value, Number):
@@ -110,6 +120,12 @@ class Variants:
             else:
                 row += [2.0 + formulas.index(value) if isinstance(value, Formula) else 0.0, 0.0]
         return row
+
+
+def _used(equations: Equations, formulas: Collection[Formula]) -> set[str]:
+    """The names that the formulas depend on."""
+    definitions = [equations.definitions[name] for name in needed(equations.definitions, formulas)]
+    return {symbol.name for formula in (*formulas, *definitions) for symbol in names(formula)}
 
 
 def _phases(experiments: Sequence[Experiment]) -> list[Settings]:
