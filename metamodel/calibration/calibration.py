@@ -13,6 +13,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
+from metamodel.calibration.estimate import Estimate
 from metamodel.calibration.fit import Fit
 from metamodel.calibration.likelihood import Likelihood
 from metamodel.calibration.measurements import Measurements
@@ -167,6 +168,22 @@ class Calibration(Spec):
         if fit.failure:
             warnings.warn(fit.failure, DiagnosticWarning, stacklevel=2)
         return fit
+
+    def estimate(
+        self, *, prior: bool = True, seed: int = 0, runs: int = 4, rounds: int = 3, executor: Any = None
+    ) -> Estimate:
+        """The most probable values or, with ``prior=False``, the most likely within the priors' bounds.
+
+        The density of a parameter that spans decades is that of its logarithm. Each round adds independent `runs` of
+        differential evolution, until more than half that number agree on the best.
+        """
+        from metamodel.sampling.evolution import maximise
+
+        options: dict[str, Any] = {"prior": prior, "seed": seed, "runs": runs, "rounds": rounds, "executor": executor}
+        found = Estimate(self, maximise(self.likelihood.roughest(), label=f"Estimating {self.model.name}", **options))
+        if found.failure:
+            warnings.warn(found.failure, DiagnosticWarning, stacklevel=2)
+        return found
 
 
 def calibrate(
