@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
@@ -10,7 +10,8 @@ import pandas as pd
 
 from metamodel.calibration.measurements import Measurements
 from metamodel.calibration.plan import Plan
-from metamodel.errors import InputError
+from metamodel.errors import InputError, unknown
+from metamodel.input_models.simulator import finite_numbers
 from metamodel.priors.base import Floats
 
 if TYPE_CHECKING:
@@ -38,6 +39,18 @@ def calibration_of(fit: Fit, datasets: Datasets) -> Calibration:
     return own.replace(datasets=listed, parameters={key: one for key, one in own.declared.items() if key in kept})
 
 
+def changed(fit: Fit, at: Mapping[str, float] | None) -> dict[str, float]:
+    """Values that a user gives to free parameters."""
+    values = {}
+    for name, given in (at or {}).items():
+        if name not in fit.space.names:
+            raise unknown("free parameter", name, fit.space.names)
+        if len(numbers := finite_numbers(f"the value of {name}", given)) != 1:
+            raise InputError(f"give {name} one value.")
+        values[name] = float(numbers[0])
+    return values
+
+
 def values_of(calibration: Calibration, draws: pd.DataFrame) -> Floats:
     """All the parameters of a calibration, at each of some draws that may have others too."""
     values = calibration.values(draws[[name for name in draws if name in calibration.declared]])
@@ -53,8 +66,10 @@ def predicted(calibration: Calibration, draws: pd.DataFrame) -> tuple[Floats, Fl
 class Predictions:
     """Arrays are by measurement and draw, on the scale of the noise. Draws at which the model `failed` are left out."""
 
-    def __init__(self, fit: Fit, datasets: Datasets = None, draws: int = DRAWS) -> None:
-        self.calibration, table = calibration_of(fit, datasets), fit.draws(draws)
+    def __init__(
+        self, fit: Fit, datasets: Datasets = None, draws: int = DRAWS, at: Mapping[str, float] | None = None
+    ) -> None:
+        self.calibration, table = calibration_of(fit, datasets), fit.draws(draws).assign(**changed(fit, at))
         self.likelihood = likelihood = self.calibration.likelihood
         self.noise, self.points = likelihood.noise, self.calibration.points()
         centre, sd = predicted(self.calibration, table)

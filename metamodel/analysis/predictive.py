@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -33,9 +33,9 @@ CURVE_DRAWS, MOST_FIGURES, MOST_ROWS = 400, 12, 24
 class Predictive:
     """See `Fit.predictive`."""
 
-    def __init__(self, fit: Fit, datasets: Datasets = None) -> None:
+    def __init__(self, fit: Fit, datasets: Datasets = None, at: Mapping[str, float] | None = None) -> None:
         self.fit, self.held_out, self.failure = fit, datasets is not None, fit.failure
-        self._own = Predictions(fit, datasets)
+        self._own = Predictions(fit, datasets, at=at)
         self._series = series_of(self._own.calibration)
         self.failed = self._own.failed
         """The number of draws that are left out, because the model fails at them."""

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from metamodel.analysis.predictions import Datasets, calibration_of
+from metamodel.analysis.predictions import Datasets, calibration_of, changed
 from metamodel.diagnostics import marked
-from metamodel.errors import InputError, unknown
+from metamodel.errors import InputError
 from metamodel.plots import style
 from metamodel.plots.estimates import plot_grid
 from metamodel.report import Figure, Section
@@ -28,9 +28,7 @@ class Sensitivities:
     """See `Fit.sensitivities`."""
 
     def __init__(self, fit: Fit, datasets: Datasets, at: Mapping[str, float] | None) -> None:
-        for name in sorted((at or {}).keys() - fit.representative.keys()):
-            raise unknown("free parameter", name, fit.representative)
-        self.at, self.failure = fit.representative | dict(at or {}), fit.failure
+        self.at, self.failure = fit.representative | changed(fit, at), fit.failure
         calibration = calibration_of(fit, datasets)
         likelihood = calibration.likelihood
         space, noise = likelihood.space, likelihood.noise

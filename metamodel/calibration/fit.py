@@ -102,14 +102,17 @@ class Fit:
         """Fit another calibration with the same sampler and options."""
         return calibration.fit(**{"sampler": self.engine} | self.options)
 
-    def predictive(self, datasets: Datasets = None) -> Predictive:
-        """How well the fit predicts its own data or, if they are given, `datasets` that were held out."""
+    def predictive(self, datasets: Datasets = None, *, at: Mapping[str, float] | None = None) -> Predictive:
+        """How well the fit predicts its own data or, if they are given, `datasets` that were held out.
+
+        The parameters in `at` take those values in place of their draws.
+        """
         from metamodel.analysis import Predictive
 
-        return Predictive(self, datasets)
+        return Predictive(self, datasets, at)
 
     def compare(self, measured: Mapping[str, ArrayLike] | Datasets) -> Comparison:
-        """Set estimates beside measurements: values by parameter or formula, as in ``{"koff/kon": 5}``, or data sets."""
+        """Set estimates beside data sets, or beside values by parameter or formula, as in ``{"koff/kon": 5}``."""
         from metamodel.analysis import Comparison
 
         return Comparison(self, measured)

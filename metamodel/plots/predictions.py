@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from metamodel.plots import style
+from metamodel.plots.groups import band
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,16 +32,16 @@ def plot_predictions(
         return _rows(points, y, log_y, other and other[0], ax)
     ax, entries = style.prepared(ax), []
     names = list(points.series.unique())
-    for _, curve in other[1].groupby("series", sort=False) if other else ():
-        _band(ax, curve, style.GREY, "--")
+    others = [band(ax, one, style.GREY, "--") for _, one in other[1].groupby("series", sort=False)] if other else []
     for index, name in enumerate(names):
         own, colour = points[points.series == name], style.PALETTE[index % len(style.PALETTE)]
         dashes = style.DASHES[index // len(style.PALETTE) % len(style.DASHES)]
-        band = _band(ax, curves[curves.series == name], colour, dashes)
+        drawn = band(ax, curves[curves.series == name], colour, dashes)
         ax.vlines(own.x, own.new_q05, own.new_q95, color=colour, linewidth=0.7, alpha=0.6 if len(own) < 60 else 0.15)
         ink = style.INK if len(names) == 1 else colour
         [dots] = ax.plot(own.x, own.measured, "o", color=ink, markersize=3.5 if len(own) < 60 else 2, zorder=3)
-        entries += [((*band, dots), name)] if len(names) > 1 else [(band, "predicted"), (dots, "measured")]
+        entries += [((*drawn, dots), name)] if len(names) > 1 else [(drawn, "predicted"), (dots, "measured")]
+    entries += [(one, "other fit") for one in others[:1]]
     if log_x and points.x.min() > 0:
         ax.set_xscale("log")
     elif log_x:
@@ -50,12 +51,6 @@ def plot_predictions(
     style.label(ax, x, y)
     style.legend(ax, entries if len(names) <= MOST_NAMED_SERIES else [])
     return ax
-
-
-def _band(ax: Axes, curve: pd.DataFrame, colour: str, dashes: str) -> tuple[Any, Any]:
-    curve = curve.sort_values("x")
-    band = ax.fill_between(curve.x, curve.q05, curve.q95, color=colour, alpha=0.2, linewidth=0)
-    return band, ax.plot(curve.x, curve.q50, color=colour, linestyle=dashes, linewidth=1.4)[0]
 
 
 def _rows(points: pd.DataFrame, label: str, log: bool, other: pd.DataFrame | None, ax: Axes | None) -> Axes:

@@ -99,6 +99,8 @@ def legend(ax: Axes, entries: Sequence[Entry]) -> None:
 def warn(ax: Axes, failure: str) -> None:
     """Say under the axes that the result cannot be trusted, so that the warning travels with the picture."""
     if failure:
+        for earlier in [text for text in ax.texts if text.get_gid() == "failure"]:
+            earlier.remove()
         ax.annotate(
             textwrap.fill(failure, 52),
             (0.5, 0),
@@ -111,5 +113,6 @@ def warn(ax: Axes, failure: str) -> None:
             color=RED,
             fontsize="small",
             fontweight="bold",
+            gid="failure",
             **literal(),
         )

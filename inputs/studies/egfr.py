@@ -1,0 +1,14 @@
+"""The EGF receptor study of Huber and Finley, PLoS Comput Biol 22:e1014321 (2026)."""
+
+from __future__ import annotations
+
+from inputs.receptors import EGFR_BINDINGS, egfr, egfr_data
+from inputs.studies.receptors import ReceptorStudy
+from inputs.studies.receptors_fits import KINDS, Case
+
+
+class Egfr(ReceptorStudy):
+    """What nine predicted Kd add to the fit of early EGF receptor signaling: Huber and Finley (2026)."""
+
+    def case(self) -> Case:
+        return Case(egfr(), egfr_data(), EGFR_BINDINGS, "dose", (6.8, 68, 680), example=("ShP", 680), correlated=KINDS)
