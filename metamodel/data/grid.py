@@ -37,7 +37,8 @@ class Grid:
     separator: str | None = None
 
 
-def read_grid(path: Path, sheet: str | None, decimal: str | None) -> Grid:
+def read_grid(path: Path, sheet: str | None, decimal: str | None, separator: str | None = None) -> Grid:
+    """The `separator` of a text file is found out, unless its format fixes one."""
     try:
         if not path.is_file():
             raise InputError(f"{path}: {'this is a folder' if path.is_dir() else 'no such file'}. Check the path.")
@@ -46,7 +47,7 @@ def read_grid(path: Path, sheet: str | None, decimal: str | None) -> Grid:
             return _read_workbook(path, sheet, decimal or ".")
         if sheet is not None:
             raise InputError(f"{path.name}: only a workbook has sheets. Leave out sheet={sheet!r}.")
-        return _split_text(path.read_text(encoding="utf-8-sig"), path.name, decimal)
+        return _split_text(path.read_text(encoding="utf-8-sig"), path.name, decimal, separator)
     except UnicodeDecodeError:
         raise InputError(f"{path.name}: this is not UTF-8 text. Save it as UTF-8 ('CSV UTF-8' in Excel).") from None
     except OSError as error:
@@ -70,11 +71,11 @@ def _check_size(path: Path, size: int) -> None:
         )
 
 
-def _split_text(text: str, source: str, decimal: str | None) -> Grid:
+def _split_text(text: str, source: str, decimal: str | None, separator: str | None) -> Grid:
     lines = text.split("\n")
     if declared := re.fullmatch(r'"?sep=(.)"?[\s,;]*', lines[0], re.IGNORECASE):
         separator, lines[0] = declared[1], ""
-    else:
+    elif separator is None:
         content = (line for line in lines if line.strip(" \t,;") and not is_comment(line.lstrip()))
         separator = _guess_separator(list(islice(content, HEAD)), decimal)
     rows = enumerate(map(_spaced, lines), 1) if separator == SPACES else _records(lines, separator, source)
