@@ -47,6 +47,8 @@ class Settings(NamedTuple):
     max_step: float | None
     has_fallback: bool
     equilibrate: bool
+    settle_at_start: bool = False
+    """Whether a steady state has its switches as they are at the start, and not just before it."""
 
 
 class Origin(NamedTuple):
@@ -241,8 +243,14 @@ class Solver:
     def _settle(self, values: Floats, first: Floats, records: Floats, settings: Settings) -> None:
         tight = settings._replace(rtol=min(settings.rtol, steady.RTOL), atol=None)
         nothing, sizes = np.zeros((len(values), 0, 0)), abs(values[:, self._differentiated])
+
+        def advance(round: Floats) -> None:
+            if settings.settle_at_start:
+                round[..., layout.PHASE - layout.KIND] = round[..., layout.START - layout.KIND]
+            self._solve(values, round, np.zeros(0), records, nothing, tight)
+
         steady.settle(
-            lambda round: self._solve(values, round, np.zeros(0), records, nothing, tight),
+            advance,
             first,
             records,
             len(self.equations.rates),
@@ -286,7 +294,7 @@ class Solver:
         self, values: Floats, segments: Floats, times: Floats, records: Floats, results: Floats, settings: Settings
     ) -> int:
         """Try the explicit method, then give the stiff one the runs that it hands over. Returns their number."""
-        rtol, atol, method, max_steps, _, has_fallback, _ = settings
+        rtol, atol, method, max_steps, _, has_fallback, *_ = settings
         options = np.array([rtol, atol or 0.0, max_steps, method == "auto"])
         before = records.copy()
 
