@@ -1,7 +1,16 @@
 """Priors of input models' parameters."""
 
 from metamodel.priors.base import Prior
-from metamodel.priors.families import HalfCauchy, HalfNormal, Laplace, LogNormal, LogUniform, Normal, Uniform
+from metamodel.priors.families import (
+    HalfCauchy,
+    HalfNormal,
+    Laplace,
+    LogLaplace,
+    LogNormal,
+    LogUniform,
+    Normal,
+    Uniform,
+)
 from metamodel.priors.kinds import as_prior
 from metamodel.priors.scipy_prior import ScipyPrior
 
@@ -9,6 +18,7 @@ __all__ = [
     "HalfCauchy",
     "HalfNormal",
     "Laplace",
+    "LogLaplace",
     "LogNormal",
     "LogUniform",
     "Normal",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import cached_property
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
@@ -159,6 +160,30 @@ class LogNormal(_FromZero):
     def _points(self, below: Floats, above: Floats) -> Tails:
         down, up = self.sd_log * _normal_point(below), -self.sd_log * _normal_point(above)
         return self.centre * np.exp(down), self.centre * np.exp(up)
+
+
+class LogLaplace(_FromZero):
+    """A prior whose natural logarithm is Laplace with scale `scale_log`. `centre` is its median before any bounds."""
+
+    family: ClassVar[str] = "log-laplace"
+    positional = ("centre", "scale_log")
+
+    centre: Positive
+    scale_log: Positive
+
+    @cached_property
+    def _of_log(self) -> Laplace:
+        return Laplace(mean=math.log(self.centre), scale=self.scale_log)
+
+    def _log_density(self, x: Floats) -> Floats:
+        return np.where(x == 0, -np.inf, self._of_log._log_density(np.log(x)) - np.log(x))
+
+    def _log_tails(self, x: Floats) -> Tails:
+        return self._of_log._log_tails(np.log(x))
+
+    def _points(self, below: Floats, above: Floats) -> Tails:
+        down, up = self._of_log._points(below, above)
+        return np.exp(down), np.exp(up)
 
 
 class HalfNormal(_FromZero):

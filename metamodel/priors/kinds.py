@@ -7,12 +7,22 @@ from typing import Any
 
 from metamodel.errors import InputError, at, unknown
 from metamodel.priors.base import Prior, folded
-from metamodel.priors.families import HalfCauchy, HalfNormal, Laplace, LogNormal, LogUniform, Normal, Uniform
+from metamodel.priors.families import (
+    HalfCauchy,
+    HalfNormal,
+    Laplace,
+    LogLaplace,
+    LogNormal,
+    LogUniform,
+    Normal,
+    Uniform,
+)
 from metamodel.priors.from_pymc import JointPrior
 from metamodel.priors.scipy_prior import ScipyPrior
 
 KINDS: dict[str, type[Prior]] = {
-    kind.family: kind for kind in (Normal, LogNormal, Uniform, LogUniform, HalfNormal, HalfCauchy, Laplace, ScipyPrior)
+    kind.family: kind
+    for kind in (Normal, LogNormal, Uniform, LogUniform, HalfNormal, HalfCauchy, Laplace, LogLaplace, ScipyPrior)
 }
 
 
