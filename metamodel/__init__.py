@@ -34,9 +34,11 @@ if TYPE_CHECKING:
     from metamodel.networks import Network as Network
     from metamodel.networks import Switch as Switch
     from metamodel.networks import Variable as Variable
+    from metamodel.petab import read_petab as read_petab
     from metamodel.priors import HalfCauchy as HalfCauchy
     from metamodel.priors import HalfNormal as HalfNormal
     from metamodel.priors import Laplace as Laplace
+    from metamodel.priors import LogLaplace as LogLaplace
     from metamodel.priors import LogNormal as LogNormal
     from metamodel.priors import LogUniform as LogUniform
     from metamodel.priors import Normal as Normal
@@ -64,7 +66,8 @@ _NAMES = {
     "input_models.reaction": "Reaction",
     "input_models.table": "TableModel",
     "networks": "Clock Network Switch Variable",
-    "priors": "HalfCauchy HalfNormal Laplace LogNormal LogUniform Normal Uniform",
+    "petab": "read_petab",
+    "priors": "HalfCauchy HalfNormal Laplace LogLaplace LogNormal LogUniform Normal Uniform",
     "sbml": "read_sbml",
     "study": "Study",
 }

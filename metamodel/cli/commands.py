@@ -102,18 +102,18 @@ def graph(
 
 @app.command()
 def simulate(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="An SBML file, or a metamodel file.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="An SBML file, a PEtab problem, or a metamodel file.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the results.")],
     until: Annotated[float | None, typer.Option(metavar="T", help="The last time, in the model's unit.")] = None,
     points: Annotated[int | None, typer.Option(metavar="N", help="The number of times up to T. [default: 101]")] = None,
     model: Annotated[str | None, typer.Option(metavar="NAME", help="Which model, if the file has several.")] = None,
     settings: Annotated[
         list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="Change an SBML parameter or option, or a path in the file."),
+        typer.Option("--set", metavar="KEY=VALUE", help="Change a parameter, an option, or a path in the file."),
     ] = None,
     seed: Annotated[int, typer.Option(min=0, metavar="N", help="The seed of a stochastic model.")] = 0,
 ) -> None:
-    """Run one model alone, and write its trajectories.
+    """Run one model alone, and write its trajectories or, for PEtab, its simulated measurements.
 
     The exit status is 0 when done, 2 for bad input, and 3 if the run failed.
     """
@@ -123,12 +123,33 @@ def simulate(
         raise typer.Exit(FAILED_DIAGNOSTIC)
 
 
+@app.command()
+def fit(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The YAML file of a PEtab problem.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the results.")],
+    seed: Annotated[int, typer.Option(min=0, metavar="N", help="The seed of all random draws.")] = 0,
+    sampler: Annotated[str | None, typer.Option(metavar="NAME", help="One that 'metamodel list' shows.")] = None,
+    minutes: Annotated[float | None, typer.Option(metavar="M", help="Start no round that would end later.")] = None,
+    rounds: Annotated[int | None, typer.Option(metavar="N", help="The most rounds, each twice as long.")] = None,
+    checkpoints: Annotated[bool, typer.Option(help="Keep them, so that the same command resumes.")] = True,
+) -> None:
+    """Calibrate a PEtab problem, and write its posterior, its report and the updated problem.
+
+    The exit status is 0 when done, 2 for bad input, and 3 if results were written but a diagnostic failed.
+    """
+    from metamodel.cli.fitting import fit_file
+
+    if not fit_file(file, seed, out, checkpoints=checkpoints, sampler=sampler, minutes=minutes, rounds=rounds):
+        raise typer.Exit(FAILED_DIAGNOSTIC)
+
+
 @app.command("list")
 def list_plugins() -> None:
     """List the studies and plugins that are installed."""
     from metamodel import plugins
 
-    for group, heading in (("studies", "Studies"), ("models", "Kinds of model"), ("couplers", "Kinds of coupler")):
+    headings = {"studies": "Studies", "models": "Kinds of model", "couplers": "Kinds of coupler"}
+    for group, heading in (headings | {"samplers": "Samplers"}).items():
         say(heading)
         width = max(map(len, plugins.installed(group)), default=0)
         for name in plugins.installed(group):

@@ -14,14 +14,16 @@ from metamodel.cli.terminal import Stages, counted, plain_warnings, say
 from metamodel.errors import InputError, at, unknown
 from metamodel.files.document import Document
 from metamodel.files.folder import RECORD, ResultsFolder
-from metamodel.files.reading import read_models_located
+from metamodel.files.reading import _text, read_models_located
 from metamodel.files.record import Provenance, write_outcome
+from metamodel.files.syntax import parse
 from metamodel.graph import Metamodel
 from metamodel.input_models.batch import OK, Batch, Outcome
 from metamodel.input_models.signal import Floats
 from metamodel.input_models.simulator import Simulator
 
-TABLE = "trajectories.csv"
+TABLE, SIMULATIONS = "trajectories.csv", "simulations.tsv"
+SOLVER_OPTIONS = ("engine", "rtol", "atol", "method", "max_steps", "max_step")
 POINTS, MAX_POINTS = 101, 10_000_000
 
 
@@ -30,6 +32,11 @@ def simulate_file(
 ) -> bool:
     """Run one model, and save its outputs. Returns whether the run succeeded; if not, nothing is written."""
     overrides, file = parse_overrides(settings), file.expanduser()
+    if not _is_sbml(file) and _is_petab(file):
+        for option, value in (("--until", until), ("--points", points), ("--model", name)):
+            if value is not None:
+                raise InputError(f"{file} is a PEtab problem, whose tables say what to run. Leave {option} out.")
+        return _simulate_petab(file, overrides, seed, out)
     with plain_warnings(), Stages() as announce:
         model, document = (_sbml(file, name, overrides), None) if _is_sbml(file) else _chosen(file, name, overrides)
         times = _times(model, until, points)
@@ -60,6 +67,47 @@ def simulate_file(
     say(f"{model.name}: {counted(len(outcome.values), 'output')} in {counted(rows, 'row')}. Engine: {outcome.engine}")
     say(f"Results are in {out / TABLE}")
     return True
+
+
+def _simulate_petab(file: Path, overrides: Mapping[str, str], seed: int, out: Path) -> bool:
+    """A key of the `overrides` is an option of the solver, or an id in the parameter table."""
+    from metamodel.petab import read_petab
+    from metamodel.petab.calibration import LIBRARIES
+    from metamodel.petab.writing import write_simulations
+
+    with plain_warnings(), Stages() as announce:
+        announce("Reading the problem")
+        document = Document(str(file))
+        document.override(overrides)
+        options = {key: document.data.pop(key) for key in SOLVER_OPTIONS if key in document.data}
+        problem = read_petab(file, values=document.data, estimate=False, **options)
+        provenance = Provenance.of(problem, target=str(file), set=overrides)
+        folder = ResultsFolder(out, provenance.files)
+        folder.check([SIMULATIONS, RECORD])
+
+        announce("Simulating")
+        model, scores = problem.model, {"log_likelihood": problem.log_likelihood(), "chi2": problem.chi2()}
+        engine = f"libroadrunner, since {why}" if (why := getattr(model, "obstacle", None)) else "compiled"
+        if not math.isfinite(scores["log_likelihood"]):
+            say(f"{model.name} failed: {problem.why_failed()}. Nothing was written. Engine: {engine}", error=True)
+            return False
+        table = problem.simulations()
+        with folder.replacing() as draft:
+            write_simulations(list(table.columns), table.to_numpy(object).tolist(), draft / SIMULATIONS)
+            summary = {"name": model.name, "engine": engine, "passed": True, **scores}
+            write_outcome(draft, summary, seed, provenance, LIBRARIES)
+    found = f"log likelihood {scores['log_likelihood']:.8g}, chi2 {scores['chi2']:.8g}"
+    say(f"{model.name}: {counted(len(table), 'measurement')}, {found}. Engine: {engine}")
+    say(f"Results are in {out / SIMULATIONS}")
+    return True
+
+
+def _is_petab(file: Path) -> bool:
+    """By its keys, none of which a metamodel file has. The reader of those explains a file that is no YAML."""
+    with suppress(InputError):
+        data = parse(_text(file))[0]
+        return isinstance(data, dict) and bool(data.keys() & {"format_version", "parameter_file", "problems"})
+    return False
 
 
 def _is_sbml(file: Path) -> bool:
