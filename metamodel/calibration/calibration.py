@@ -164,7 +164,7 @@ class Calibration(Spec):
         """
         options = {"seed": seed, "runs": runs, "rounds": rounds, "minutes": minutes, "executor": executor, "keep": keep}
         drawn = sample(self.likelihood.roughest(), sampler, label=f"Fitting {self.model.name}", **options)
-        fit = Fit(self, drawn, options)
+        fit = Fit(self, drawn, {"sampler": sampler, **options})
         if fit.failure:
             warnings.warn(fit.failure, DiagnosticWarning, stacklevel=2)
         return fit
