@@ -8,12 +8,13 @@ from collections.abc import Collection, Sequence
 import pandas as pd
 
 from inputs.yeast.courses import time_courses
-from inputs.yeast.equations import MOLECULE, TWO_CYCLES, activators, model
-from inputs.yeast.published import GENES, MRNA, PROTEIN
+from inputs.yeast.equations import MINUTE, MOLECULE, TWO_CYCLES, activators, model
+from inputs.yeast.published import GENES, HALF_LIVES, MRNA, PROTEIN, TRANSCRIPTION, TRANSLATION
 from metamodel import LogUniform
 from metamodel.calibration import Calibration, Measurements
 from metamodel.formulas import Name
 
+ABSOLUTE, COURSES = "absolute levels", "time courses"
 SCALE = LogUniform(lower=0.05, upper=2)
 """Of Student's t, in log2 for the time courses and in log10 for the absolute levels."""
 
@@ -39,7 +40,7 @@ def calibration(variant: int = 4, courses: pd.DataFrame | None = None) -> Calibr
     ]
     for kind, table in (("m", MRNA), ("p", PROTEIN)):
         for study, row in table.items():
-            levels = by_gene(row, genes)
+            levels = _by_gene(row, genes)
             datasets.append(
                 Measurements(
                     study,
@@ -55,6 +56,34 @@ def calibration(variant: int = 4, courses: pd.DataFrame | None = None) -> Calibr
     return Calibration(model(variant), datasets, parameters=scales)
 
 
-def by_gene(row: Sequence[float], genes: Collection[str]) -> dict[str, float]:
+def kinds(calibration: Calibration) -> dict[str, list[str]]:
+    """The names of its data sets, by their kind."""
+    return {
+        kind: [dataset.name for dataset in calibration.datasets if bool(dataset.relative_to) == relative]
+        for kind, relative in ((ABSOLUTE, False), (COURSES, True))
+    }
+
+
+def held_out(variant: int = 4) -> list[Measurements]:
+    """The measured rates, all per second. Those of transcription are of molecules in a cell, averaged over time."""
+    genes = activators(variant)
+    half_lives = [minutes for row in HALF_LIVES.values() for minutes in _by_gene(row, genes).values()]
+    transcription = [
+        Measurements(
+            f"transcription of {gene}",
+            Name(f"transcription_{gene}") / MOLECULE,
+            value=rate / MINUTE,
+            average=TWO_CYCLES,
+        )
+        for gene, rate in _by_gene(TRANSCRIPTION["Pelechano2010"], genes).items()
+    ]
+    return [
+        Measurements("degradation", "d_m", values=[math.log(2) / (MINUTE * minutes) for minutes in half_lives]),
+        *transcription,
+        Measurements("translation", "r", values=list(_by_gene(TRANSLATION["Arava2003"], genes).values())),
+    ]
+
+
+def _by_gene(row: Sequence[float], genes: Collection[str]) -> dict[str, float]:
     """What a published row has for these genes."""
     return {gene: value for gene, value in zip(GENES, row, strict=True) if gene in genes and not math.isnan(value)}
