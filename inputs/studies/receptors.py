@@ -10,7 +10,7 @@ from pydantic import Field
 from inputs.studies.receptors_figures import figures
 from inputs.studies.receptors_findings import findings, kd_errors
 from inputs.studies.receptors_fits import PUBLISHED, Case, Pair
-from metamodel import Calibration, InputError, Results, Study
+from metamodel import Calibration, Diagnostic, InputError, Results, Study
 from metamodel.analysis import widened
 from metamodel.calibration.fit import WRITES
 from metamodel.progress import progress
@@ -84,17 +84,22 @@ class ReceptorStudy(Study):
             for name, rows in table.groupby("variant", sort=False)
         ]
         own = fits[chosen].results([Section("The paper's findings", verdict, tables=shown), *figures(pairs, errors)])
-        checks = [
-            replace(check, name=f"{check.name} of the {kind} fit" + f" with {variant}" * (variant != PUBLISHED))
-            for variant, pair in pairs.items()
-            for kind, fit in pair.fits.items()
-            for check in fit.diagnostics
-        ]
         return replace(
             own,
             name=f"{self.case().model.name}: the {chosen} fit",
             summary=[*own.summary, verdict],
             tables={**own.tables, FINDINGS: table},
-            diagnostics=checks,
+            diagnostics=_worst(pairs),
             record={**own.record, "log_evidence_by_fit": {kind: fit.log_evidence for kind, fit in fits.items()}},
         )
+
+
+def _worst(pairs: dict[str, Pair]) -> list[Diagnostic]:
+    """Each check, for the fit that does worst on it. The findings rest on all of them."""
+    checks: dict[str, list[Diagnostic]] = {}
+    for variant, pair in pairs.items():
+        for kind, fit in pair.fits.items():
+            for check in fit.diagnostics:
+                name = f"{check.name} of the {kind} fit" + f" with {variant}" * (variant != PUBLISHED)
+                checks.setdefault(check.name, []).append(replace(check, name=name))
+    return [max(same, key=lambda check: (not check.passed, check.value)) for same in checks.values()]

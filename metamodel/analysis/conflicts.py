@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from metamodel.calibration import Fit
 
 COLUMNS = ["source", "variable", "time", "overlap", "p", "verdict", "kind", "statistic", "freedom", "p_alone", "note"]
-DRAWS, PRIOR_DRAWS = 4000, 500
+DRAWS, PRIOR_DRAWS, MOST_DIRECTIONS = 4000, 500, 400
 MOVED = 0.99
 """The share of the residuals' variance over the draws that lies in the directions in which parameters move them."""
 
@@ -65,16 +65,25 @@ def normal_scores(noise: Noise, centre: Floats, sd: Floats) -> Floats:
     return np.asarray(z * np.sqrt(noise.powers)[:, None])
 
 
+def _directions(centred: Floats) -> tuple[Floats, Floats]:
+    """The variances and the principal axes, largest first. Those of many values are sought among some of the draws."""
+    some = centred[:, :: max(1, centred.shape[1] // MOST_DIRECTIONS)]
+    basis = np.linalg.qr(some)[0] if len(centred) > MOST_DIRECTIONS else np.eye(len(centred))
+    within = basis.T @ centred
+    variance, axes = np.linalg.eigh(within @ within.T / centred.shape[1])
+    kept = np.flatnonzero(variance > 1e-12 * max(1.0, variance[-1]))[::-1]
+    return variance[kept], basis @ axes[:, kept]
+
+
 def tested(scores: Floats, effective: float, *, scatter: bool = True) -> Outcome:
     """The test of some scores by value and draw. Without `scatter`, only of the directions that parameters move."""
     mean = scores.mean(axis=1)
-    centred = (scores - mean[:, None]) / math.sqrt(scores.shape[1])
-    directions, sizes, shapes = np.linalg.svd(centred, full_matrices=False)
-    variance, along = sizes**2, directions.T @ mean
+    variance, directions = _directions(centred := scores - mean[:, None])
+    along, shapes = directions.T @ mean, directions.T @ centred / np.sqrt(variance)[:, None]
 
     # The split holds draw by draw only if they are normal. Where they are not, the variance of m is taken at its
     # greatest, which is 1.
-    shapes, error = shapes * math.sqrt(scores.shape[1]), math.sqrt(2 * (1 + min(variance.sum(), len(mean))) / effective)
+    error = math.sqrt(2 * (1 + min(variance.sum(), len(mean))) / effective)
     squares = shapes * shapes
     skew, excess = (squares * shapes).mean(axis=1), (squares * squares).mean(axis=1) - 3
     normal = (abs(skew) < 0.3 + 5 / math.sqrt(effective)) & (abs(excess) < 0.5 + 10 / math.sqrt(effective))
@@ -82,7 +91,7 @@ def tested(scores: Floats, effective: float, *, scatter: bool = True) -> Outcome
     testable = (variance < 1 - 3 * min(error, 0.25)) | (along**2 > 1)
     terms = np.where(testable, along**2 / left, 0.0)
 
-    moved = (np.cumsum(variance) - variance < MOVED * variance.sum()) & (variance > 1e-12)
+    moved = np.cumsum(variance) - variance < MOVED * variance.sum()
     tests = [Outcome(terms[moved].sum(), int((moved & testable).sum()), cause="pulled")]
     if scatter and moved.sum() < len(mean):
         rest = max(0.0, mean @ mean - along @ along)

@@ -66,8 +66,13 @@ def _levelled(own: Floats, other: Floats) -> tuple[Floats, Floats]:
 
 def _edges(values: Floats) -> Floats:
     """Quantiles, closer in the tails, and even steps, which find the gap between two modes."""
-    steps = np.linspace(values.min(), values.max(), BINS + 1)
-    edges = np.unique([*np.quantile(values, ndtr(np.linspace(-2.75, 2.75, BINS))), *steps])
+    ordered = np.sort(values)
+    steps = np.linspace(ordered[0], ordered[-1], BINS + 1)
+    edges = np.unique([*np.quantile(ordered, ndtr(np.linspace(-2.75, 2.75, BINS))), *steps])
+    for _ in range(8):  # a bin at the edge of a narrow mode has all its draws at one end
+        middles = (edges[:-1] + edges[1:]) / 2
+        left, right = np.diff(ordered.searchsorted(np.sort(np.r_[edges, middles]))).reshape(-1, 2).T
+        edges = np.union1d(edges, middles[np.maximum(left, right) > 4 * np.minimum(left, right) + WELL_COUNTED])
     return np.asarray(edges)
 
 
