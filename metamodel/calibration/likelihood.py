@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from concurrent.futures import Executor
 from copy import copy
@@ -12,13 +13,13 @@ import numpy as np
 from metamodel.calibration.noise import Noise
 from metamodel.calibration.ode_runs import OdeRuns
 from metamodel.calibration.plan import ONE, Plan, Reading
-from metamodel.calibration.runs import Runs
+from metamodel.calibration.runs import Runs, Sums
 from metamodel.calibration.simulator_runs import SimulatorRuns
 from metamodel.errors import InputError
-from metamodel.formulas import evaluate, names
+from metamodel.formulas import Name, evaluate, names
 from metamodel.input_models.ode_base import OdeModel
 from metamodel.priors.base import Floats
-from metamodel.sampling.space import Space
+from metamodel.sampling.space import LOG_TEN, Space
 from metamodel.sampling.target import Target, differences
 
 TOLERANCES = (1e-3, 1e-4, 1e-6, 1e-8)
@@ -47,6 +48,12 @@ class Likelihood(Target):
             None if set(readings) == {Reading(ONE)} else np.array([rows[reading] for reading in readings])
             for readings in wanted[1:3]
         )
+        roles = [part for part in (self._observed, self._sd, self._reference, self._scale) if part is not None]
+        self._roles = Sums([{row: 1.0} for row in np.concatenate(roles)])
+        self._reads = [
+            [index for index, name in enumerate(self.free) if Name(name) in names(reading.formula)]
+            for reading in self._computed
+        ]
         known = self._sd - len(rows) + len(constant)
         self._known_sd = self._constants[known] if (known >= 0).all() else None
 
@@ -71,19 +78,25 @@ class Likelihood(Target):
 
     def predict(self, values: Floats, read: Floats | None = None) -> tuple[Floats, Floats]:
         """The centre and the sd of each measurement's noise, by measurement and set. `read` saves running the model."""
-        read = self.runs.read(values) if read is None else read
+        with np.errstate(all="ignore"):
+            return self._noise_of(self._table(values, self.runs.read(values) if read is None else read))
+
+    def _table(self, values: Floats, read: Floats) -> Floats:
+        """Every reading: those of runs, then those of the parameters alone, then the constants."""
         table = np.empty((len(read) + len(self._computed) + len(self._constants), len(values)))
         table[: len(read)], table[len(table) - len(self._constants) :] = read, self._constants
-        with np.errstate(all="ignore"):
-            known = dict(zip(self.parameters, values.T, strict=True)) if self._computed else {}
-            for row, reading in enumerate(self._computed, len(read)):
-                table[row] = evaluate(reading.formula, known)
-            predicted = table[self._observed]
-            if self._reference is not None:
-                predicted /= table[self._reference]
-            if self._scale is not None:
-                predicted *= table[self._scale]
-            return self.noise.transform(predicted), table[self._sd] if self._known_sd is None else self._known_sd
+        known = dict(zip(self.parameters, values.T, strict=True)) if self._computed else {}
+        for row, reading in enumerate(self._computed, len(read)):
+            table[row] = evaluate(reading.formula, known)
+        return table
+
+    def _noise_of(self, table: Floats) -> tuple[Floats, Floats]:
+        predicted = table[self._observed]
+        if self._reference is not None:
+            predicted /= table[self._reference]
+        if self._scale is not None:
+            predicted *= table[self._scale]
+        return self.noise.transform(predicted), table[self._sd] if self._known_sd is None else self._known_sd
 
     def terms(self, values: Floats, read: Floats | None = None) -> Floats:
         """The log density of each measurement, before any power."""
@@ -92,7 +105,10 @@ class Likelihood(Target):
 
     def total(self, values: Floats, read: Floats | None = None) -> Floats:
         """The log likelihood of each set. Its sum has the same bits whatever else is in the batch."""
-        terms, powers = self.terms(values, read), self.noise.powers
+        return self._summed(self.terms(values, read))
+
+    def _summed(self, terms: Floats) -> Floats:
+        powers = self.noise.powers
         if (powers != 1).any():
             terms = terms[powers > 0] * powers[powers > 0, None]
         with np.errstate(all="ignore"):
@@ -102,7 +118,51 @@ class Likelihood(Target):
         return self.total(self.values(points))
 
     def gradient(self, points: Floats) -> tuple[Floats, Floats]:
-        return self.slopes(self.total, points)
+        if not (isinstance(runs := self.runs, OdeRuns) and runs.sloping_solver):
+            return self.slopes(self.total, points)
+        read, slopes = runs.slopes(self.values(points))
+        return self._pulled(points, read, lambda weights: (weights[..., None] * slopes).sum(axis=0))
+
+    @property
+    def force_cost(self) -> float:  # type: ignore[override]
+        if not isinstance(runs := self.runs, OdeRuns):
+            return math.inf if runs.count else 2.0
+        return 2.5 if runs.adjoint else 2.0 + len(self.free) if runs.sloping_solver else math.inf
+
+    def force(self, points: Floats, fineness: int) -> tuple[Floats, Floats]:
+        if not self.runs.count:
+            return self._pulled(points, np.zeros((0, len(points))), lambda _: np.zeros(points.shape))
+        if not (isinstance(runs := self.runs, OdeRuns) and runs.adjoint):
+            return self.gradient(points)
+        return self._pulled(points, *runs.traced(self.values(points), fineness))
+
+    def _pulled(self, points: Floats, read: Floats, through_runs: Callable[[Floats], Floats]) -> tuple[Floats, Floats]:
+        """The log likelihood and its gradient, by the chain rule from the noise back to the points."""
+        values, noise, space = self.values(points), self.noise, self.space
+        with np.errstate(all="ignore"):
+            centre, sd = self._noise_of(table := self._table(values, read))
+            by_centre, by_sd = noise.slopes(centre, sd)
+            observed = table[self._observed]
+            reference, scale = (1.0 if rows is None else table[rows] for rows in (self._reference, self._scale))
+            by_observed = by_centre * np.where(noise.log_bases, 1 / (noise.log_bases * observed), scale / reference)
+            parts = [by_observed, by_sd]
+            parts += [] if self._reference is None else [-by_observed * observed / reference]
+            if self._scale is not None:
+                parts.append(by_centre * np.where(noise.log_bases, 1 / (noise.log_bases * scale), observed / reference))
+            counted = np.tile(noise.powers, len(parts))[:, None] > 0
+            stacked = np.concatenate(parts)
+            weights = self._roles.spread(stacked if counted.all() else np.where(counted, stacked, 0.0), len(table))
+
+            slopes = through_runs(weights[: len(read)])
+            slopes *= np.where(space.logarithmic, LOG_TEN * values[:, self._free], 1.0)
+            if self._computed:
+                step, known = 1e-6 * space.widths, dict(zip(self.parameters, values.T, strict=True))
+                either = space.natural(np.stack([points + step, points - step]))
+                for row, reading in enumerate(self._computed, len(read)):
+                    for index in self._reads[row - len(read)]:
+                        up, down = evaluate(reading.formula, known | {self.free[index]: either[..., index]})
+                        slopes[:, index] += weights[row] * (up - down) / (2 * step[index])
+            return self._summed(noise.log_density(centre, sd)), slopes
 
     def slopes(self, function: Callable[[Floats, Floats | None], Floats], points: Floats) -> tuple[Floats, Floats]:
         """A function of the values and the readings, with its slopes. It must return a row for each set."""
@@ -133,8 +193,14 @@ class Likelihood(Target):
         return other
 
     def roughest(self) -> Likelihood:
-        """The quickest that may be accurate enough."""
-        return self._finer_than(1.0) or self
+        """The quickest that may be accurate enough. That is not one at which many runs must be done again."""
+        rough = self._finer_than(1.0) or self
+        values = self.values(self.space.draw(256, np.random.default_rng(0)))
+        while isinstance(rough.runs, OdeRuns) and (finer := rough.finer()) and isinstance(finer.runs, OdeRuns):
+            if len(rough.runs.failures(values)) <= 2 * len(finer.runs.failures(values)) + 2:
+                break
+            rough = finer
+        return rough
 
     def finer(self) -> Likelihood | None:
         return self._finer_than(self.runs.settings.rtol) if isinstance(self.runs, OdeRuns) else None

@@ -70,6 +70,18 @@ class Noise:
         z += self._constants - np.log(sd)
         return z
 
+    def slopes(self, centre: Floats, sd: Floats) -> tuple[Floats, Floats]:
+        """Of `log_density` with its power, in the centre and in the sd."""
+        z = (self.observed - centre) / sd
+        pull = z.copy()
+        for rows, family, freedom, _ in self.parts:
+            if family == "laplace":
+                pull[rows] = np.sign(z[rows])
+            elif family == "student-t":
+                pull[rows] *= (freedom + 1) / (freedom + z[rows] ** 2)
+        weight = self.powers[:, None] / sd
+        return weight * pull, weight * (pull * z - 1)
+
     def draw(self, centre: Floats, sd: Floats, rng: np.random.Generator) -> Floats:
         """New values, on the scale of the noise."""
         z = np.empty(centre.shape)

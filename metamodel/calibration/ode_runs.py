@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from functools import cached_property
 from typing import NamedTuple
@@ -19,6 +19,7 @@ from metamodel.errors import InputError, at
 from metamodel.input_models.batch import OK
 from metamodel.input_models.ode_base import OdeModel
 from metamodel.input_models.signal import Floats, Signal
+from metamodel.ode.adjoint import Adjoint, Grid, grid
 from metamodel.ode.solver import Origin, Solution, Solver
 
 
@@ -51,6 +52,7 @@ class OdeRuns(Runs):
             key = (end, _courses(experiment.settings), before if before is None else _courses(before))
             groups.setdefault(key, {}).update(own)
         self.groups = [self._group(own) for own in groups.values()]
+        self._grids: dict[int, list[Grid]] = {}
         self.solver  # noqa: B018  (it refuses what it cannot solve)
 
     def _before(self, experiment: Experiment) -> Settings | None:
@@ -93,7 +95,7 @@ class OdeRuns(Runs):
         """The same, solved less closely than the model asks."""
         other = copy(self)
         other.settings = self.settings._replace(rtol=rtol)
-        for name in ("solver", "sloping_solver", "_closer"):
+        for name in ("solver", "sloping_solver", "_closer", "adjoint"):
             vars(other).pop(name, None)
         return other
 
@@ -124,11 +126,15 @@ class OdeRuns(Runs):
         found = np.empty((self.count, len(values)))
         for group, solution in self._solved(self.solver, values):
             found[group.readings] = group.sums(solution.values.reshape(len(values), -1).T)
-        found[found == LOST] = np.nan
-        # A loose tolerance can carry a run into an unstable region, which must not count against its parameters.
-        if self.settings.rtol > self.model.rtol and (failed := np.isnan(found).any(axis=0)).any():
+        if (failed := self._to_repeat(found)) is not None:
             found[:, failed] = self._closer.read(values[failed])
         return found
+
+    def _to_repeat(self, found: Floats) -> NDArray[np.bool_] | None:
+        """A loose tolerance can carry a run into an unstable region, which must not count against its parameters."""
+        found[found == LOST] = np.nan
+        failed = np.isnan(found).any(axis=0)
+        return np.asarray(failed) if self.settings.rtol > self.model.rtol and failed.any() else None
 
     @cached_property
     def _closer(self) -> OdeRuns:
@@ -142,10 +148,45 @@ class OdeRuns(Runs):
             found[group.readings] = group.sums(solution.values.reshape(len(values), -1).T)
             table = solution.derivatives.reshape(len(values), len(group.switches), len(self.free), -1)
             slopes[group.readings] = group.sums(table.transpose(1, 3, 0, 2).reshape(-1, *slopes.shape[1:]))
-        found[found == LOST] = np.nan
-        if self.settings.rtol > self.model.rtol and (failed := np.isnan(found).any(axis=0)).any():
+        if (failed := self._to_repeat(found)) is not None:
             found[:, failed], slopes[:, failed] = self._closer.slopes(values[failed])
         return found, slopes
+
+    @cached_property
+    def adjoint(self) -> Adjoint | None:
+        """None if it does not cover these experiments."""
+        if any(group.origin or math.inf in group.times for group in self.groups):
+            return None
+        try:
+            return Adjoint(self.variants.equations, self.solver.outputs, self.free, self.settings)
+        except InputError:
+            return None
+
+    def traced(self, values: Floats, steps: int) -> tuple[Floats, Callable[[Floats], Floats]]:
+        """The readings, and a function from a weight for each to the approximate gradient of their sum, by set."""
+        adjoint = self.adjoint
+        assert adjoint is not None
+        found, count, passes = np.empty((self.count, len(values))), len(self.solver.outputs), []
+        if steps not in self._grids:
+            self._grids[steps] = [grid(self.model.start, group.times, steps) for group in self.groups]
+        for group, (nodes, measured) in zip(self.groups, self._grids[steps], strict=True):
+            solved = adjoint.solver(rows := _crossed(values, group.switches), nodes[:, 0]).values
+            found[group.readings] = group.sums(solved[:, :count, measured].reshape(len(values), -1).T)
+            passes.append((group, rows, nodes, solved))
+        if (failed := self._to_repeat(found)) is not None:
+            found[:, failed], closer = self._closer.traced(values[failed], steps)
+
+        def gradient(weights: Floats) -> Floats:
+            total = np.zeros((len(values), len(self.free)))
+            for group, rows, nodes, solved in passes:
+                cells = group.sums.spread(weights[group.readings], len(group.switches) * count * len(group.times))
+                each = adjoint(rows, nodes, solved, np.ascontiguousarray(cells.T).reshape(len(rows), count, -1))
+                total += each.reshape(len(values), len(group.switches), -1).sum(axis=1)
+            if failed is not None:
+                total[failed] = closer(weights[:, failed])
+            return total
+
+        return found, gradient
 
     def failures(self, values: Floats) -> list[str]:
         return [why for _, solution in self._solved(self.solver, values) for why in solution.status if why != OK]

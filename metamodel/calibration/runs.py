@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,9 @@ from metamodel.input_models.simulator import Simulator
 
 class Runs(ABC):
     """Takes some readings for many sets of parameters. `values` has a row for each set, and all the parameters."""
+
+    count: int
+    """Of the readings."""
 
     @abstractmethod
     def read(self, values: Floats) -> Floats:
@@ -33,12 +37,22 @@ class Sums:
         self.weights = np.array([weight for one in terms for weight in one.values()])
         self.starts = np.cumsum([0, *map(len, terms)])[:-1]
         self.plain = len(self.rows) == len(terms)
+        self._transposed: dict[int, Any] = {}
 
     def __call__(self, table: Floats) -> Floats:
         if self.plain:
             return table[self.rows]
         weights = self.weights.reshape(-1, *(1,) * (table.ndim - 1))
         return np.add.reduceat(table[self.rows] * weights, self.starts)
+
+    def spread(self, weights: Floats, count: int) -> Floats:
+        """The transpose: from a weight for each reading to one for each of `count` rows."""
+        if count not in self._transposed:
+            from scipy.sparse import csc_array
+
+            columns = np.append(self.starts, len(self.rows))
+            self._transposed[count] = csc_array((self.weights, self.rows, columns), (count, len(self.starts))).tocsr()
+        return np.asarray(self._transposed[count] @ weights)
 
 
 def signal_of(model: Simulator, name: str, given: object, readings: Sequence[Reading]) -> Signal:

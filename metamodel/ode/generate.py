@@ -6,7 +6,7 @@ that is one larger system. Only these routines know that its Jacobian is block t
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import llvmlite
@@ -31,17 +31,21 @@ class Module:
     """A system's routines for one method, in memory, with the arrays that describe them to the integrator."""
 
     def __init__(self, switches: Switches, outputs: Sequence[str], derivatives: Sequence[str], stiff: bool) -> None:
-        store = Store.cache("ode")
-        model = repr((switches.equations, outputs, derivatives, stiff))
-        key = content_key(source_digest(), llvmlite.__version__, *processor(), model)
-        if (entry := store.get(key)) is None:
-            entry = _Generator(switches, derivatives).module(outputs, stiff)
-            store.put(key, entry)
+        model = (switches.equations, outputs, derivatives, stiff)
+        entry = kept(model, lambda: Generator(switches, derivatives).module(outputs, stiff))
         self._loaded = Loaded(entry["code"].tobytes())
         addresses = [self._loaded.address(name) if name in entry["routines"] else 0 for name in layout.ROUTINES]
         self.header = np.array([*addresses, *entry["sizes"]], dtype=np.int64)
         self.observed, self.rows, self.columns = entry["observed"], entry["rows"], entry["columns"]
         self.work = int(entry["work"])
+
+
+def kept(model: object, make: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    """Generated code from the cache, or made and put there."""
+    store, key = Store.cache("ode"), content_key(source_digest(), llvmlite.__version__, *processor(), repr(model))
+    if (entry := store.get(key)) is None:
+        store.put(key, entry := make())
+    return entry
 
 
 def jump_kinds(jumps: Iterable[Any]) -> list[int]:
@@ -50,7 +54,9 @@ def jump_kinds(jumps: Iterable[Any]) -> list[int]:
     return [kinds.setdefault(repr(jump.values), len(kinds) + 1) for jump in jumps]
 
 
-class _Generator:
+class Generator:
+    """A system on a tape, with the seeds of its derivatives in some parameters."""
+
     def __init__(self, switches: Switches, derivatives: Sequence[str]) -> None:
         self.switches, self.equations, self.tape = switches, switches.equations, Tape()
         tape, equations = self.tape, self.equations
@@ -89,7 +95,7 @@ class _Generator:
 
         tape = self.tape
         rates = self.lower(self.switches.rates, self.switches.definitions, self.states[-1])
-        self._refuse_steps(rates)
+        self.refuse_steps(rates)
         rates += [self.setting(layout.CLOCK)] * (self.width - self.count)
         jacobian = tape.tangents(rates, {state: {index: tape.one} for index, state in enumerate(self.states)})
         flags = regrowing(tape, self.states, rates, jacobian, self.setting(layout.PHASE))
@@ -110,7 +116,7 @@ class _Generator:
             "observed": np.array([load[2] for load in loads if load[:2] == ("load", "y")], dtype=np.int64),
         }
 
-    def _refuse_steps(self, rates: list[int]) -> None:
+    def refuse_steps(self, rates: list[int]) -> None:
         steps = [
             node for node in self.tape.reachable(rates) if self.tape.nodes[node][0] in STEPS and self.tape.varies[node]
         ]

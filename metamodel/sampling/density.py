@@ -44,7 +44,14 @@ class Density:
 
     def gradient(self, points: Floats) -> tuple[Floats, Floats]:
         """The log likelihood and its gradient."""
-        values, slopes = map(np.concatenate, zip(*self._call("gradient", points, 8), strict=True))
+        return self._sloped(self._call("gradient", points, 8))
+
+    def force(self, points: Floats, fineness: int) -> tuple[Floats, Floats]:
+        """See `Target.force`."""
+        return self._sloped(self._call("force", points, SMALLEST_CHUNK // 2, fineness))
+
+    def _sloped(self, parts: list[Any]) -> tuple[Floats, Floats]:
+        values, slopes = map(np.concatenate, zip(*parts, strict=True))
         return self._counted(np.where(np.isfinite(slopes).all(axis=1), values, np.nan)), slopes
 
     def prior_draws(self, count: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
@@ -62,15 +69,17 @@ class Density:
         self.evaluations, self.failures = self.evaluations + len(values), self.failures + int(failed.sum())
         return np.where(failed, -np.inf, values)
 
-    def _call(self, method: str, points: Floats, least: int) -> list[Any]:
+    def _call(self, method: str, points: Floats, least: int, *more: Any) -> list[Any]:
         if self.stop.is_set():
             raise CancelledError
         parts = max(1, min(self.parts, len(points) // least))
         local = isinstance(self.executor, ThreadPoolExecutor)
         if self.executor is None or not self.target.divisible or (local and parts == 1):
-            return [getattr(self.target, method)(points)]
+            return [getattr(self.target, method)(points, *more)]
         target = self.target if local else self._packed
-        futures = [self.executor.submit(_apply, target, method, chunk) for chunk in np.array_split(points, parts)]
+        futures = [
+            self.executor.submit(_apply, target, method, chunk, *more) for chunk in np.array_split(points, parts)
+        ]
         return [future.result() for future in futures]
 
     @cached_property
@@ -85,5 +94,5 @@ def _unpacked(packed: bytes) -> Any:
     return pickle.loads(packed)
 
 
-def _apply(target: Target | bytes, method: str, points: Floats) -> Any:
-    return getattr(_unpacked(target) if isinstance(target, bytes) else target, method)(points)
+def _apply(target: Target | bytes, method: str, points: Floats, *more: Any) -> Any:
+    return getattr(_unpacked(target) if isinstance(target, bytes) else target, method)(points, *more)

@@ -2,56 +2,85 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from metamodel.priors.base import Floats
+from metamodel.sampling import importance
 from metamodel.sampling.density import Density
+from metamodel.sampling.moves import Moves
+from metamodel.sampling.population import effective, resampled, thinned, walked
 from metamodel.sampling.sampler import DRAWS, Sampler, State
+
+CHAINS, KEPT = 128, 16
+"""In the first round there are so many chains, and in every round each keeps so many of its points in a stage."""
+LAST_STAGE = 3
+"""Its work, as a multiple of that of the others, since its points may be the result."""
 
 
 class Smc(Sampler):
-    """Tempered sequential Monte Carlo."""
+    """Tempered sequential Monte Carlo, which finds separated modes and gives the evidence.
+
+    The power of the likelihood rises from 0 to 1 in stages. In each, chains start from a weighted choice of the last
+    stage's points, and the points along them are the next population (Dau and Chopin, J R Stat Soc B 84:114).
+
+    Such a pass weighs a narrow mode badly, since few chains are in it on the way. So where a mixture can follow the
+    posterior, importance sampling from one that covers all that the run has ever found gives the result.
+    """
 
     def begin(self, density: Density, previous: State | None, effort: int, rng: np.random.Generator) -> State:
-        points, likelihood = density.prior_draws(DRAWS, rng)
-        return {"progress": 0.0, "x": points, "l": likelihood, "beta": 0.0, "log_evidence": 0.0, "effort": effort}
+        size, wider = len(density.space), 2 ** (int(math.log2(effort)) // 2)  # chains grow in length and number in turn
+        points, likelihood = density.prior_draws(KEPT * CHAINS * wider, rng)
+        state = {"points": points, "likelihood": likelihood, "effort": effort, "work": (8 + 3 * size) * effort // wider}
+        state |= {"seen": points[:0], "seen_likelihood": np.zeros(0), "shares": np.zeros(0)}
+        state |= {"frontier": thinned(previous["frontier"], DRAWS) if previous else points[:0]}
+        state |= {"bulk": previous["draws"] if previous else points[:0]}
+        return state | {"progress": 0.0, "powers": np.zeros(1), "log_evidence": 0.0}
 
     def advance(self, density: Density, state: State, rng: np.random.Generator) -> State:
-        x, found, beta = state["x"], state["l"], float(state["beta"])
-        rise = next_rise(found, 1 - beta)
-        weights = np.exp(rise * (found - found.max()))
-        evidence = state["log_evidence"] + np.log(weights.mean()) + rise * found.max()
-        beta = 1.0 if rise == 1 - beta else beta + rise
-        chains, size = 250, x.shape[1]
-        rows = np.searchsorted(np.cumsum(weights / weights.sum()), (np.arange(chains) + rng.random()) / chains)
-        pool, x, found, kept = x, x[rows], found[rows], []
-        prior = density.space.log_prior(x)
-        for _ in range(8):
-            for _ in range(int(state["effort"]) * (2 + size // 2)):
-                step = pool[rng.integers(len(pool), size=chains)] - pool[rng.integers(len(pool), size=chains)]
-                step *= 10 ** rng.uniform(-1.5, 0.3, (chains, 1)).clip(max=0)
-                step *= rng.random(x.shape) < rng.choice([1.5 / size, 1], (chains, 1))
-                new_prior, new = density.log_posterior(x + step)
-                take = np.log(rng.random(chains)) < new_prior - prior + beta * (new - found)
-                x, prior = np.where(take[:, None], x + step, x), np.where(take, new_prior, prior)
-                found = np.where(take, new, found)
-            kept.append((x, found))
-        x, found = (np.stack(part, axis=1).reshape(DRAWS, -1) for part in zip(*kept, strict=True))
-        done = {"draws": x, "draws_log_likelihood": found[:, 0]}
-        return state | {"progress": beta, "x": x, "l": found[:, 0], "beta": beta, "log_evidence": evidence} | done
+        if state["powers"][-1] < 1:
+            return _stage(density, state, rng)
+        count = 3000 * int(state["effort"])
+        ended = {"frontier": state["frontier"], "progress": 1.0}
+        if not importance.hopeless(state):
+            if not importance.explored(state):
+                state = importance.explore(density, state, count, rng)
+                return state | {"progress": state["progress"] + (1 - state["progress"]) / 8}
+            if result := importance.conclude(density, state, min(5 * count, 200 * DRAWS), rng):
+                return ended | result
+        draws = {"draws": thinned(state["points"], DRAWS), "draws_log_likelihood": thinned(state["likelihood"], DRAWS)}
+        return ended | draws | {"log_evidence": state["log_evidence"]}
+
+
+def _stage(density: Density, state: State, rng: np.random.Generator) -> State:
+    """The next power."""
+    points, likelihood, last = state["points"], state["likelihood"], float(state["powers"][-1])
+    rise = next_rise(likelihood, 1 - last)
+    power, weights = 1.0 if rise == 1 - last else last + rise, np.exp(rise * (likelihood - likelihood.max()))
+    evidence = state["log_evidence"] + math.log(weights.mean()) + rise * likelihood.max()
+
+    moves = Moves(density, points[resampled(weights, DRAWS, rng)], power, state, rng, state["work"] / 4)
+    rows, work = resampled(weights, len(weights) // KEPT, rng), state["work"] * (LAST_STAGE if power == 1 else 1)
+    points, likelihood = walked(moves, points[rows], likelihood[rows], work, KEPT)
+
+    # Stages are about evenly spaced in the logarithm of the power.
+    powers = np.append(state["powers"], power)
+    state = state | moves.memory | {"progress": 0.8 * (1 - math.log(power) / (math.log(powers[1]) or 1))}
+    for key, found in (("seen", points), ("seen_likelihood", likelihood)):
+        state[key] = np.concatenate([state[key], thinned(found, DRAWS // 2)])
+    if power == 1:
+        state["bulk"] = np.concatenate([state["bulk"], thinned(points, DRAWS)])
+    return state | {"points": points, "likelihood": likelihood, "powers": powers, "log_evidence": evidence}
 
 
 def next_rise(likelihood: Floats, most: float) -> float:
     """The rise in the power of the likelihood that halves the effective number of points."""
     finite = likelihood[np.isfinite(likelihood)] - likelihood.max()
-
-    def enough(rise: float) -> bool:
-        weights = np.exp(rise * finite)
-        return bool(weights.sum() ** 2 >= 0.5 * len(finite) * (weights @ weights))
-
-    if enough(most):
+    if effective(np.exp(most * finite)) >= len(finite) / 2:
         return most
     low, high = 1e-300, most
-    for _ in range(30):
-        low, high = (middle, high) if enough(middle := low**0.5 * high**0.5) else (low, middle)
+    for _ in range(20):
+        middle = low**0.5 * high**0.5
+        low, high = (middle, high) if effective(np.exp(middle * finite)) >= len(finite) / 2 else (low, middle)
     return low

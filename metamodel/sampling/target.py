@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from concurrent.futures import Executor
@@ -18,6 +19,8 @@ class Target(ABC):
     space: Space
     divisible = True
     """Whether a batch may be cut into parts for workers. A target that is not shares out its own work; see `on`."""
+    force_cost = math.inf
+    """About how many log likelihoods one `force` costs. The default sampler uses it where that pays."""
 
     @abstractmethod
     def log_likelihood(self, points: Floats) -> Floats:
@@ -28,6 +31,10 @@ class Target(ABC):
         return differences(
             lambda near: self.log_likelihood(near.reshape(-1, len(self.space))), points, self.space, 1e-4
         )
+
+    def force(self, points: Floats, fineness: int) -> tuple[Floats, Floats]:
+        """Like `gradient`, but it may be approximate, the less so the greater the `fineness`, and may fail oftener."""
+        return self.gradient(points)
 
     def finer(self) -> Target | None:
         """If this one saves time by approximating, the next more accurate."""
