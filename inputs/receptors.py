@@ -154,8 +154,8 @@ def egfr() -> Ode:
 
 
 # By observable: the dose, the sd, and the percentages at 0, 15, 30, 45, 60 and 120 s. The doses of 680, 68 and 6.8 nM
-# are those that Kholodenko et al. call 20, 2 and 0.2 nM, rescaled to the volume of the cell.
-_EGFR_DATA = {
+# are those that Kholodenko et al. call 20, 2 and 0.2 nM, rescaled between compartments.
+_EGFR_DATA: dict[str, list[tuple[float, float, list[float]]]] = {
     "pEGFR": [
         (680, 5, [0.26, 69.54, 47.85, 23.84, 20.15, 12.09]),
         (68, 1, [0.26, 30.78, 23.32, 15.69, 12.09, 8.66]),

@@ -163,6 +163,14 @@ def test_power_scaling_of_a_normal_prior():
     assert (a.sensitive, a.prior, b.sensitive) == (True, "a", False)
 
 
+def test_another_parameters_prior_can_matter_most():
+    designs = {"sum": [(100, 100)], "a": [(0.1, 0)]}
+    calibration = linear(designs, {"sum": [0.0], "a": [0.0]}, rng := np.random.default_rng(0))[0].calibration
+    b = rng.normal(0, 1, DRAWS)
+    fit = fit_of(calibration.replace(parameters={"b": Normal(0, 1)}), np.c_[rng.normal(-b, 0.01), b])
+    assert fit.prior_sensitivity().table.prior.tolist() == ["b", "b"]
+
+
 def test_a_parameter_that_rests_on_a_flat_prior_is_sensitive():
     toy = model(a=LogUniform(0.1, 10), b=LogUniform(0.01, 100))
     fit = on_grid(Calibration(toy, Measurements("a", "a", value=1, sd=0.1)), np.random.default_rng(0), 200)

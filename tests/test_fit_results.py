@@ -95,6 +95,14 @@ def test_a_model_that_no_file_can_hold_loses_no_results(tmp_path):
     assert fit.predictive().curves.x.tolist() == [1, 2, 3]
 
 
+def test_a_stochastic_model_gets_no_derivatives():
+    noisy = Function("noisy", lambda a, rng: {"y": rng.normal(a, 0.1)}, parameters={"a": Uniform(0, 4)}, outputs=["y"])
+    calibration = Calibration(noisy, Measurements("one", "y", value=2, sd=1))
+    fit = fit_of(calibration, np.random.default_rng(0).uniform(1, 3, (400, 1)))
+    [section] = [section for section in fit.results().sections if section.title == "Local sensitivities"]
+    assert "noisy is stochastic" in section.text and not section.figures
+
+
 def test_the_examples_in_the_docs_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert "conflict" not in set(examples("docs/analysis.md")["fit"].conflicts().verdict)

@@ -80,7 +80,11 @@ class ReceptorStudy(Study):
 
         verdict = f"{table.agrees.sum()} of the paper's {len(table)} findings hold here; see {FINDINGS}."
         shown = [
-            Table(f"findings-{name}", name.capitalize(), rows.drop(columns="variant"))
+            Table(
+                f"findings-{name}",
+                f"With {name}." if name != PUBLISHED else "As published.",
+                rows.drop(columns="variant"),
+            )
             for name, rows in table.groupby("variant", sort=False)
         ]
         own = fits[chosen].results([Section("The paper's findings", verdict, tables=shown), *figures(pairs, errors)])

@@ -63,7 +63,7 @@ class Comparison:
     def section(self, title: str = "Estimates and measurements") -> Section:
         """The plot and the table."""
         table = self.table
-        text = f"{table.inside.sum()} of {len(table)} measurements lie in the 90% interval of their estimate."
+        text = f"Measurements inside the 90% interval of their estimate: {table.inside.sum()} of {len(table)}."
         size = (3.1, 0.3 + 0.2 * table.quantity.nunique())
         figure = Figure(
             "estimates", "The fit did not see these measurements.", lambda ax: self.plot(ax=ax), table, size

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
@@ -37,7 +38,7 @@ def datatree(fit: Fit) -> xr.DataTree:
         terms = noise.log_density(centre, sd)
         new = noise.as_given(noise.draw(centre, sd, np.random.default_rng(fit.options.get("seed", 0))))
 
-    def by_dataset(values: Floats, coordinates: dict[str, Floats]) -> xr.Dataset:
+    def by_dataset(values: Floats, coordinates: Mapping[str, Any]) -> xr.Dataset:
         values = values.T.reshape(*map(len, coordinates.values()), -1)
         own = {name: rows.index.to_numpy() for name, rows in points.groupby("dataset", sort=False)}
         # A data set may be called as one of ArviZ's dimensions is.

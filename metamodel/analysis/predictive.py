@@ -147,7 +147,9 @@ class Predictive:
         y = style.with_unit(what, None if own.relative_to is not None or own.scale is not None else unit)
         x = style.with_unit(series.along, model.time_unit if series.along == "time" else units.get(series.along))
         options: dict[str, Any] = {"log_x": series.logarithmic, "log_y": bool(own.base) and not own.transformed}
-        ax = plot_predictions(*self.layers(name), x, y, **options, other=against and against.layers(name), ax=ax)
+        ax = plot_predictions(
+            *self.layers(name), x, y, **options, other=against.layers(name) if against else None, ax=ax
+        )
         style.warn(ax, self.failure or (against.failure if against else ""))
         return ax
 

@@ -115,7 +115,10 @@ def _scaled(fit: Fit) -> pd.DataFrame:
     spread = fit.points.std(axis=0)
     standard = (fit.points - fit.points.mean(axis=0)) / np.where(spread > 0, spread, np.nan)
     shift, change = standard.T @ weights, standard.T**2 @ weights / 2
-    strongest = np.arange(len(space)), np.nan_to_num(np.hypot(shift, change)).argmax(axis=1)
+    # Among many priors, one seems to matter by chance. Another's must stand clear of the Monte Carlo error.
+    error = math.log(2) * logs.std(axis=0) / np.sqrt(fit.sample.convergence[1][:-1, None])
+    size = np.nan_to_num(np.hypot(shift, change))
+    strongest = np.arange(len(space)), np.where((size > 4 * error) | np.eye(len(space), dtype=bool), size, -1).argmax(1)
     columns = {"mean_shift": shift[strongest], "sd_change": change[strongest]}
     return pd.DataFrame({"parameter": space.names, **columns, "prior": np.array(space.names)[strongest[1]]})
 

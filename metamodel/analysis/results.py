@@ -36,7 +36,7 @@ def fit_results(fit: Fit, sections: Sequence[Section]) -> Results:
         _parameters(fit, parameters),
         predictive.section(),
         conflict_section(conflicts),
-        fit.sensitivities().section(),
+        _sensitivities(fit),
         fit.prior_sensitivity().section(),
     ]
     updated = f"updated/{file_stems([model.name])[0]}{model.suffix}"
@@ -102,6 +102,13 @@ def _parameters(fit: Fit, table: pd.DataFrame) -> Section:
     return Section(
         "Parameters", (), figures, [Table("parameters-table", "Those that the data say most about first.", shown)]
     )
+
+
+def _sensitivities(fit: Fit) -> Section:
+    try:
+        return fit.sensitivities().section()
+    except InputError as error:
+        return Section("Local sensitivities", f"There are none: {error}")
 
 
 def _write_updated(fit: Fit, path: Path) -> None:

@@ -36,15 +36,19 @@ class Sensitivities:
         point = space.coordinates(values)
         for index in np.flatnonzero(~((space.lower - 1e-12 <= point[0]) & (point[0] <= space.upper + 1e-12))):
             raise InputError(f"{values[0, index]:g} is outside its prior. Give a value inside.", (space.names[index],))
+        twice, sd = likelihood.predict(likelihood.values(np.r_[point, point]))
+        if not np.allclose(twice[:, 0], twice[:, 1], rtol=1e-12, atol=0, equal_nan=True):
+            raise InputError(f"{calibration.model.name} is stochastic, so it has no derivatives. Compare predictions.")
         centre, slopes = likelihood.slopes(lambda values, read: likelihood.predict(values, read)[0].T, point)
-        centre, sd = centre.T, likelihood.predict(likelihood.values(point))[1]
-        slopes = slopes[0].T / np.where(space.logarithmic, LOG_TEN * values, 1.0)
+        if not np.isfinite(slopes).any():
+            raise InputError(f"{calibration.model.name} fails at these values, or right beside them. Give others 'at'.")
+        centre, slopes = centre.T, slopes[0].T / np.where(space.logarithmic, LOG_TEN * values, 1.0)
         as_given = slopes * np.where(noise.raw, noise.as_given(centre) * noise.log_bases, 1.0)
 
         table = calibration.points().drop(columns="measured").assign(predicted=noise.as_given(centre)[:, 0])
         table = table.loc[table.index.repeat(len(space))].reset_index(drop=True)
         table["parameter"] = np.tile(space.names, len(centre))
-        changes = {"slope": as_given, "per_log": as_given * values, "in_sds": slopes * values / sd}
+        changes = {"slope": as_given, "per_log": as_given * values, "in_sds": slopes * values / sd[:, :1]}
         self.table = marked(table.assign(**{key: one.ravel() for key, one in changes.items()}), self.failure)
         """`slope` is the derivative; `per_log`, that in the parameter's natural log; `in_sds`, that over the sd."""
 

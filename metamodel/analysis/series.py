@@ -19,7 +19,7 @@ from metamodel.priors.base import Floats
 if TYPE_CHECKING:
     from metamodel.calibration import Calibration
 
-CURVE_POINTS = 80
+TIMES, DOSES = 60, 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,14 +42,18 @@ class Series:
         return self.along != "time" and self.x.min() >= 0 and len(positive) > 1 and positive.max() > 30 * positive.min()
 
     def grid(self, calibration: Calibration) -> Floats:
-        """Where its curve is computed. Only equations are known to mean something between the measured doses."""
-        model, low, high = calibration.model, self.x.min(), self.x.max()
-        if isinstance(model, OdeModel) or (self.along == "time" and not model.times):
-            between = np.linspace(low, high, CURVE_POINTS)
-            between = np.geomspace(self.x[self.x > 0].min(), high, CURVE_POINTS) if self.logarithmic else between
-        else:
-            between = np.array([time for time in model.times or () if self.along == "time" and low < time < high])
-        return np.unique([*self.x, *between])
+        """Where its curve is computed. Only equations are known to mean something between the measured places."""
+        model, own = calibration.model, np.unique(self.x)
+        if not isinstance(model, OdeModel):
+            reported = (model.times or ()) if self.along == "time" else ()
+            return np.union1d(own, [time for time in reported if own[0] < time < own[-1]])
+        if self.logarithmic:
+            return np.union1d(own, np.geomspace(own[own > 0][0], own[-1], DOSES))
+        if self.along != "time":
+            return np.union1d(own, np.linspace(own[0], own[-1], DOSES))
+        # Measurements are close together where much happens.
+        following = np.interp(np.linspace(0, len(own) - 1, TIMES), range(len(own)), own)
+        return np.unique([*own, *following, *np.linspace(own[0], own[-1], TIMES)])
 
     def on(self, grid: Floats, name: str) -> Measurements:
         """A data set that asks for the same at each point of a grid. Its values mean nothing."""
@@ -74,7 +78,8 @@ def series_of(calibration: Calibration) -> list[Series]:
         ways = [way for along in ("time", *doses) if (way := _along(dataset, own, start, along))]
         rows = list(range(start, start + len(own)))
         apart = [Series(dataset, rows, "", np.full(len(own), np.nan), "", own[0], None)]
-        found += min(ways, key=len, default=apart)
+        fewest: list[Series] = min(ways, key=len, default=apart)
+        found += fewest
         start += len(own)
     return found
 

@@ -100,7 +100,8 @@ class Fit:
 
     def refit(self, calibration: Calibration) -> Fit:
         """Fit another calibration with the same sampler and options."""
-        return calibration.fit(**{"sampler": self.engine} | self.options)
+        options: dict[str, Any] = {"sampler": self.engine, **self.options}
+        return calibration.fit(**options)
 
     def predictive(self, datasets: Datasets = None, *, at: Mapping[str, float] | None = None) -> Predictive:
         """How well the fit predicts its own data or, if they are given, `datasets` that were held out.

@@ -30,7 +30,7 @@ def plot_predictions(
     """What `Predictive.layers` gives, with the labels of the axes. Without curves, each measurement has a row."""
     if curves.empty:
         return _rows(points, y, log_y, other and other[0], ax)
-    ax, entries = style.prepared(ax), []
+    ax, entries = style.prepared(ax), list[style.Entry]()
     names = list(points.series.unique())
     others = [band(ax, one, style.GREY, "--") for _, one in other[1].groupby("series", sort=False)] if other else []
     for index, name in enumerate(names):
