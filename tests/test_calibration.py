@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 from scipy.integrate import quad
+from test_docs import examples
 
 from metamodel import (
     Calibration,
@@ -295,3 +296,8 @@ def test_runs_that_blow_up_have_no_weight_and_are_counted():
     assert fit.log_evidence == pytest.approx(np.log(quad(density, 0, 1)[0]), abs=0.15)
     with pytest.raises(InputError, match=r"none of .* the solution blows up"):
         calibrate(model, data, parameters={"k": Uniform(1.1, 2)})
+
+
+def test_the_manuals_example_finds_the_rate_that_made_its_data():
+    k = examples("docs/calibration.md")["fit"].parameters().set_index("parameter").loc["k"]
+    assert k.q05 < 0.2 < k.q95 < 0.3

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 from scipy.integrate import solve_ivp
+from test_docs import examples
 
 from inputs import yeast
 from inputs.studies.yeast import Yeast
@@ -105,7 +106,7 @@ def cosines(period=100, peak=30, heading="time_min", per_minute=1):
 @pytest.mark.parametrize(("peak", "first"), [(30, 30), (55, 55), (90, -10)])
 @pytest.mark.parametrize("clock", [{}, {"heading": "Time (h)", "per_minute": 1 / 60}])
 def test_a_course_is_put_on_the_cycle_of_the_model(tmp_path, peak, first, clock):
-    courses = yeast.time_courses(written(tmp_path, cosines(peak=peak, **clock)))
+    courses = yeast.time_courses(written(tmp_path, cosines(peak=peak, **clock).replace("my run", "my\xa0run", 9)))
     own = courses.query("study == 'my run'")
     assert own.time.to_numpy() / 60 == pytest.approx((own.time_min.to_numpy() - first) * 0.8 + 22.3 * 80 / 63)
     assert own.time.between(0, 9600).all()
@@ -180,12 +181,16 @@ def test_the_study_compares_variants_and_kinds_of_data(quick_fits):
     assert tables["r2.csv"].groupby("variant").size().tolist() == [7, 8, 9, 9]
     assert tables["intervals.csv"].groupby("datasets").under_half.sum().tolist() == [51, 51, 51]
     assert tables["findings.csv"].here.tolist()[4:8] == ["51 of 51"] * 3 + ["51 against 51 + 51"]
-    assert "(variant 1)" in results.failure
+    assert "other fits that failed is 6" in results.failure
     assert [len(section.figures) for section in results.sections[1:5]] == [16, 2, 7, 1]
 
 
 def test_another_variant_is_not_held_to_the_findings_of_the_fourth(quick_fits, tmp_path):
     with pytest.warns(DiagnosticWarning):
         results = Yeast(variant=1, timecourse=written(tmp_path, cosines())).results(seed=0)
-    assert results.tables["findings.csv"].paper.tolist() == ["0.07 to 0.19", "0.46 to 0.72"]
+    assert results.tables["findings.csv"].paper.tolist() == ["from 0.07 to 0.19", "from 0.46 to 0.72"]
     assert results.tables["timing.csv"].to_numpy().tolist() == [[ALPHA, 63, 22.3], ["my run", 100, 30]]
+
+
+def test_the_manuals_example_runs():
+    assert examples("docs/yeast.md")["runs"].ok.all()

@@ -14,10 +14,10 @@ from inputs.yeast import findings
 from inputs.yeast.courses import ALPHA
 from inputs.yeast.data import COURSES
 from inputs.yeast.equations import CYCLINS, VARIANTS
-from metamodel import Calibration, Fit, Results, Study
+from metamodel import Calibration, Diagnostic, Fit, Results, Study
 from metamodel.analysis import Contributions
-from metamodel.analysis.contributions import against_prior
-from metamodel.analysis.refits import stacked
+from metamodel.analysis.contributions import ALL, against_prior
+from metamodel.analysis.refits import failure_among, stacked
 from metamodel.calibration.fit import WRITES
 from metamodel.report import Figure, Section, Table
 from metamodel.spec import File, Real, Whole
@@ -47,7 +47,7 @@ class Yeast(Study):
         courses = yeast.time_courses(self.timecourse, self.timing)
         calibration = yeast.calibration(self.variant, courses)
         fit = calibration.fit(seed=seed, rounds=self.rounds, minutes=self.minutes, keep=Store.cache("fits").folder)
-        variants, kinds, sections = {self.variant: fit}, {findings.BOTH: fit}, []
+        variants, kinds, sections = {self.variant: fit}, {ALL: fit}, []
         if self.compare in ("variants", "all"):
             variants = {one: fit.refit(_courses_only(yeast.calibration(one, courses))) for one in VARIANTS}
         if self.compare in ("data", "all"):
@@ -76,15 +76,12 @@ class Yeast(Study):
             Section("The paper's findings", (), (), [Table("findings", "Beside those of this run.", verdicts)]),
             _cyclins(variants, scores, tables["r2.csv"]),
             *sections,
-            rates[findings.BOTH].section("Held-out rates, per second"),
+            rates[ALL].section("Held-out rates, per second"),
         ]
         others = {f"variant {one}": own for one, own in variants.items()} | kinds
-        checks = [
-            replace(check, name=f"{check.name} ({label})")
-            for label, own in others.items()
-            if own is not fit
-            for check in own.diagnostics
-        ]
+        failed = {label: own for label, own in others.items() if own.failure and own is not fit}
+        meaning = failure_among(failed) or "Each fit that is compared with this one has the same checks."
+        check = Diagnostic("the number of other fits that failed", len(failed), 0, meaning)
         results = fit.results()
         summary = [
             f"Variant {self.variant}, with the time courses {', '.join(courses['study'].unique())}.",
@@ -97,7 +94,7 @@ class Yeast(Study):
             summary=[*summary, *results.summary],
             tables={**results.tables, **tables},
             sections=[*sections, *results.sections],
-            diagnostics=[*results.diagnostics, *checks],
+            diagnostics=[*results.diagnostics, *[check] * (self.compare != "nothing")],
             inputs=self,
         )
 
@@ -138,10 +135,11 @@ def _by_kind(added: Contributions) -> Section:
     scales = added.fit.draws().median()
     shown = added.fit.calibration.only(f"{ALPHA} CLN3", "Holstege1998").datasets
     datasets = [dataset.replace(sd=scales[dataset.each("sd")[0].name]) for dataset in shown]
+    predictions = {kind: fit.predictive(datasets) for kind, fit in added.fits.items()}
     figures = [
         replace(predictive.figure(name, caption=f"{name}, as predicted from {kind}."), name=f"{kind}-{name}")
-        for kind, predictive in ((kind, fit.predictive(datasets)) for kind, fit in added.fits.items())
-        for name in predictive.panels
+        for name in predictions[ALL].panels
+        for kind, predictive in predictions.items()
     ]
     numbers = added.table[added.table.parameter.isin(SHOWN)]
     figures.append(Figure("by-kind", "90% intervals.", lambda ax: added.plot_intervals(SHOWN, ax=ax), numbers))

@@ -10,7 +10,7 @@ import pandas as pd
 
 from inputs.yeast.equations import CYCLE, TWO_CYCLES
 from inputs.yeast.published import ALPHA_FACTOR, GENES, MRNA, PROTEIN
-from inputs.yeast.timing import ORIGIN, cycles, fitted_timing, read_timings
+from inputs.yeast.timing import ORIGIN, cycles, fitted_timing, read_timings, studies_in
 from metamodel.data import read_table
 from metamodel.data.header import fold
 from metamodel.data.roles import find_time
@@ -52,7 +52,7 @@ def time_courses(file: str | Path | None = None, timing: str | Path | None = Non
 
 def _read(path: str | Path) -> pd.DataFrame:
     table = read_table(path)
-    studies, genes, values = table.text("study"), table.text("gene"), table.numbers("log2_ratio")
+    studies, genes, values = studies_in(table), table.text("gene"), table.numbers("log2_ratio")
     column, unit = find_time(table, dict(enumerate(map(fold, table.names))))
     if column is None or not (unit := table.units[column] or unit):
         raise table.error("no column has times with a unit. Name one 'time_min' or 'time (h)'.")

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from metamodel import InputError
-from metamodel.data import read_table
+from metamodel.data import Table, read_table
 
 PERIODS = np.arange(45.0, 141.0)
 """Those that are tried, in minutes."""
@@ -55,11 +55,16 @@ def fitted_timing(course: pd.DataFrame) -> Timing:
     return Timing(float(period), round(float(phase * period), 1))
 
 
+def studies_in(table: Table) -> list[str]:
+    """The name in each row. Every kind of space counts as a plain one."""
+    return [" ".join(name.split()) for name in table.text("study")]
+
+
 def read_timings(path: str | Path) -> dict[str, Timing]:
     """From a table with the columns `study`, `period_min` and `cln2_peak_min`."""
     table, timings = read_table(path), dict[str, Timing]()
     for row, (study, period, peak) in enumerate(
-        zip(table.text("study"), *map(table.numbers, Timing._fields), strict=True)
+        zip(studies_in(table), *map(table.numbers, Timing._fields), strict=True)
     ):
         if study in timings:
             raise table.error(f"{study!r} has a second row. Keep one.", row)

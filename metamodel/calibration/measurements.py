@@ -97,8 +97,8 @@ class Measurements(Readings):
     @classmethod
     def _note_headings(cls, given: Any, build: Callable[[Any], Self]) -> Self:
         built = build(given)
-        if isinstance(given, Mapping) and hasattr(frame := given.get("values"), "columns"):
-            built._headings = frame_table(frame[:0]).names
+        if isinstance(given, Mapping) and hasattr(given.get("values"), "columns"):
+            built._headings = frame_table(given["values"].head(0)).names
         return built
 
     @model_validator(mode="after")

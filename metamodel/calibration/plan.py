@@ -109,7 +109,7 @@ class Plan:
                 values = np.log(values) / math.log(dataset.base)
             if not (spread := float(values.std())) > 1e-12 * abs(values).max():
                 raise InputError("the noise cannot be estimated from one value, or from equal ones. Give an 'sd'.")
-            sd = LogUniform(spread / 1000, spread * 10)
+            sd = LogUniform(lower=spread / 1000, upper=spread * 10)
         for key, given in (("sd", sd), ("scale", dataset.scale)):
             if isinstance(given, Prior):
                 if key == "sd" and given.support[0] < 0:

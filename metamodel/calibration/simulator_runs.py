@@ -120,7 +120,7 @@ class SimulatorRuns(Runs):
                     raise InputError(f"{formula} changes in time. Give the values' times, or 'time' or 'average'.")
                 part = courses[formula][:, times.searchsorted(grid) if len(grid) else [0]]
                 found[index] = np.trapezoid(part, grid) / np.ptp(grid) if len(grid) > 1 else part[:, 0]
-            found[np.ix_(indices, np.not_equal(outcome.status, OK))] = np.nan
+            found[np.ix_(np.array(indices), np.not_equal(outcome.status, OK))] = np.nan
         return found
 
     def failures(self, values: Floats) -> list[str]:
