@@ -22,9 +22,6 @@ from metamodel.priors.base import Floats
 from metamodel.sampling.space import LOG_TEN, Space
 from metamodel.sampling.target import Target, differences
 
-TOLERANCES = (1e-3, 1e-4, 1e-6, 1e-8)
-"""Data are far less precise than a solver. Sampling tries these in turn, and checks each against the model's own."""
-
 
 class Likelihood(Target):
     """`values` have a row for each set, and a column for each of the plan's parameters, free or not."""
@@ -193,27 +190,17 @@ class Likelihood(Target):
         return other
 
     def roughest(self) -> Likelihood:
-        """The quickest that may be accurate enough. That is not one at which many runs must be done again."""
-        rough = self._finer_than(1.0) or self
-        values = self.values(self.space.draw(256, np.random.default_rng(0)))
-        while isinstance(rough.runs, OdeRuns) and (finer := rough.finer()) and isinstance(finer.runs, OdeRuns):
-            if len(rough.runs.failures(values)) <= 2 * len(finer.runs.failures(values)) + 2:
-                break
-            rough = finer
-        return rough
-
-    def finer(self) -> Likelihood | None:
-        return self._finer_than(self.runs.settings.rtol) if isinstance(self.runs, OdeRuns) else None
-
-    def _finer_than(self, present: float) -> Likelihood | None:
-        if not isinstance(runs := self.runs, OdeRuns) or present <= runs.model.rtol:
-            return None
-        return self._with(runs.at_tolerance(max([runs.model.rtol, *(rtol for rtol in TOLERANCES if rtol < present)])))
+        """The quickest that may be accurate enough."""
+        if not isinstance(self.runs, OdeRuns):
+            return self
+        return self._with(self.runs.roughest(self.values(self.space.draw(128, np.random.default_rng(0)))))
 
     def exact(self) -> Likelihood:
-        runs = self.runs
-        rough = isinstance(runs, OdeRuns) and runs.settings.rtol != runs.model.rtol
-        return self._with(runs.at_tolerance(runs.model.rtol)) if rough and isinstance(runs, OdeRuns) else self
+        return self._with(self.runs.at_tolerance(0.0)) if isinstance(self.runs, OdeRuns) and self.runs.rough else self
+
+    def finer(self) -> Likelihood | None:
+        finer = self.runs.finer() if isinstance(self.runs, OdeRuns) else None
+        return finer and self._with(finer)
 
     def on(self, executor: Executor | None) -> Likelihood:
         assert isinstance(self.runs, SimulatorRuns)

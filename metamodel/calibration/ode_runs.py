@@ -22,6 +22,9 @@ from metamodel.input_models.signal import Floats, Signal
 from metamodel.ode.adjoint import Adjoint, Grid, grid
 from metamodel.ode.solver import Origin, Solution, Solver
 
+TOLERANCES = (3e-3, 1e-4, 1e-6, 1e-8)
+"""Data are far less precise than a solver. Sampling tries these in turn, and checks each against the model's own."""
+
 
 class _Group(NamedTuple):
     """Experiments that one call of the solver does: they end at one time, and have the same courses of inputs."""
@@ -69,32 +72,56 @@ class OdeRuns(Runs):
         )
         terms = []
         for reading in own:
-            first = (runs[reading.experiment] * len(outputs) + outputs[reading.formula, len(reading.times) == 2]) * len(
-                times
-            )
+            assert reading.experiment is not None
+            output = runs[reading.experiment] * len(outputs) + outputs[reading.formula, len(reading.times) == 2]
+            first = output * len(times)
             length = reading.times[-1] - reading.times[0]
             weights = (-1 / length, 1 / length) if len(reading.times) == 2 else (1.0,)
             terms.append({first + moments[time]: weight for time, weight in zip(reading.times, weights, strict=True)})
 
-        def inputs(settings: Settings, until: list[Reading]) -> dict[str, Signal]:
-            courses = dict(_courses(settings))
+        def inputs(each: list[Settings], until: list[Reading]) -> dict[str, Signal]:
+            courses: dict[str, object] = dict(_courses(each[0]))
+            courses = {name: 0.0 for name in variants.inputs if all(name in dict(one) for one in each)} | courses
             return {key: signal_of(self.model, name, courses.get(name), until) for name, key in variants.inputs.items()}
 
         origin = None
         if befores := [before for one in experiments if (before := self._before(one)) is not None]:
             distinct = list(dict.fromkeys(befores))
             rows = np.array([variants.row(before, averaging=False) for before in distinct])
-            origin = Origin(rows, inputs(befores[0], []), np.array([distinct.index(before) for before in befores]))
+            origin = Origin(rows, inputs(befores, []), np.array([distinct.index(before) for before in befores]))
         averaging = any(len(reading.times) == 2 for reading in own)
         switches = np.array([variants.row(one.settings, averaging=averaging) for one in experiments])
-        return _Group(
-            switches, np.array(times), inputs(experiments[0].settings, own), origin, np.array([*readings]), Sums(terms)
-        )
+        signals = inputs([one.settings for one in experiments], own)
+        return _Group(switches, np.array(times), signals, origin, np.array([*readings]), Sums(terms))
 
-    def at_tolerance(self, rtol: float) -> OdeRuns:
-        """The same, solved less closely than the model asks."""
-        other = copy(self)
-        other.settings = self.settings._replace(rtol=rtol)
+    @property
+    def rough(self) -> bool:
+        """Whether runs are solved less closely than the model asks."""
+        return self.settings.rtol > self.model.rtol
+
+    def roughest(self, values: Floats) -> OdeRuns:
+        """The loosest at which few of these sets must be solved again, with no explicit attempt if all are stiff."""
+
+        def trial(runs: OdeRuns) -> tuple[float, float]:
+            solutions = [solution for _, solution in runs._solved(runs.solver, values)]
+            ok = np.concatenate([solution.ok for solution in solutions])
+            return 1 - ok.mean(), sum(solution.stiff for solution in solutions) / len(ok)
+
+        failed, stiff = trial(rough := self.at_tolerance(TOLERANCES[0]))
+        while failed > 0.02 and (finer := rough.finer()) and 2 * (closer := trial(finer))[0] < failed:
+            rough, (failed, stiff) = finer, closer
+        return rough.at_tolerance(rough.settings.rtol, "stiff") if stiff > 0.9 else rough
+
+    def finer(self) -> OdeRuns | None:
+        """The next closer, if this is rough."""
+        rtol = max([0.0, *(rtol for rtol in TOLERANCES if rtol < self.settings.rtol)])
+        return self.at_tolerance(rtol, self.settings.method) if self.rough else None
+
+    def at_tolerance(self, rtol: float, method: str | None = None) -> OdeRuns:
+        """The same at another tolerance, or as the model asks if that is looser."""
+        other, model = copy(self), self.model
+        method = method if method and rtol > model.rtol else model.method
+        other.settings = self.settings._replace(rtol=max(rtol, model.rtol), method=method)
         for name in ("solver", "sloping_solver", "_closer", "adjoint"):
             vars(other).pop(name, None)
         return other
@@ -134,11 +161,11 @@ class OdeRuns(Runs):
         """A loose tolerance can carry a run into an unstable region, which must not count against its parameters."""
         found[found == LOST] = np.nan
         failed = np.isnan(found).any(axis=0)
-        return np.asarray(failed) if self.settings.rtol > self.model.rtol and failed.any() else None
+        return np.asarray(failed) if self.rough and failed.any() else None
 
     @cached_property
     def _closer(self) -> OdeRuns:
-        return self.at_tolerance(max(self.model.rtol, self.settings.rtol / 1000))
+        return self.at_tolerance(self.settings.rtol / 1000)
 
     def slopes(self, values: Floats) -> tuple[Floats, Floats]:
         """The readings, and their derivatives by reading, set and free parameter."""

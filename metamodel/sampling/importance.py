@@ -15,7 +15,7 @@ from metamodel.sampling.sampler import DRAWS, State
 
 FEWEST, MOST = 6, 12
 """Explorations."""
-HOPELESS, USABLE, GOOD = 1e-3, 0.02, 0.15
+HOPELESS, USABLE, GOOD, EXCELLENT = 1e-3, 0.02, 0.15, 0.4
 """Effective shares of the draws."""
 EXPLORERS, EM = 96, 30
 
@@ -29,7 +29,12 @@ def hopeless(state: State) -> bool:
 def explored(state: State) -> bool:
     """Whether the last mixtures left little uncovered, or it is no use going on."""
     shares = state["shares"]
-    return bool(len(shares) >= MOST or (len(shares) >= FEWEST and (shares[-3:] >= GOOD).all()))
+    enough = GOOD if len(shares) >= FEWEST else EXCELLENT
+    return bool(len(shares) >= MOST or (len(shares) >= 3 and (shares[-3:] >= enough).all()))
+
+
+def _count(density: Density, state: State) -> int:
+    return min(int(np.clip(375 * len(density.space), 750, 4000) * state["effort"]), 50 * DRAWS)
 
 
 def _weighted(
@@ -45,12 +50,13 @@ def _mixture(density: Density, state: State, rng: np.random.Generator) -> Mixtur
     return Mixture(np.concatenate(parts), density.space.widths, rng, EM)
 
 
-def explore(density: Density, state: State, count: int, rng: np.random.Generator) -> State:
-    """Draw `count` points, and send chains from those that the mixture covers worst.
+def explore(density: Density, state: State, rng: np.random.Generator) -> State:
+    """Draw points, and send chains from those that the mixture covers worst.
 
-    The mixture is fitted to the ``bulk`` of the posterior, to the ``frontier`` that such chains have reached, and to a
-    ``cover`` of all else that may matter. So it follows a thin ridge further each time.
+    The mixture is fitted to the ``bulk`` of the posterior, to the ``frontier`` that such chains have reached, and to the
+    later stages that the pass has ``seen``. So it follows a thin ridge further each time.
     """
+    count = _count(density, state)
     points, likelihood, logs = _weighted(density, mixture := _mixture(density, state, rng), count, rng)
     weights = np.exp(logs - logs.max()) if logs.max() > -np.inf else np.zeros(count)
     state = state | {"shares": np.append(state["shares"], effective(weights) / count)}
@@ -61,26 +67,29 @@ def explore(density: Density, state: State, count: int, rng: np.random.Generator
         resampled(np.minimum(weights, np.sort(weights)[-min(100, np.count_nonzero(weights))]), DRAWS // 2, rng)
     ]
     bulk = np.concatenate([bulk, thinned(state["bulk"], DRAWS // 2)])
-    moves, rows = Moves(density, bulk, 1.0, state, rng), resampled(weights**1.5, EXPLORERS // 2, rng)
-    moves.mixture, seen = mixture, state["seen"]
-    # Far from the mixture its density says nothing, so there the likelihood decides.
-    uncovered = state["seen_likelihood"] - np.maximum(mixture.log_density(seen) - density.space.log_prior(seen), 0)
-    old = np.argsort(-uncovered)[: EXPLORERS // 2]
-    starts = (
-        np.concatenate([points[rows], seen[old]]),
-        np.concatenate([likelihood[rows], state["seen_likelihood"][old]]),
-    )
-    reached, _ = walked(moves, *starts, count / EXPLORERS, 8)
-    return state | moves.memory | {"bulk": bulk, "frontier": np.concatenate([state["frontier"], reached])}
+    # Of all that the run has seen, what is worst covered. Far from the mixture, the likelihood alone decides.
+    seen, known = (np.concatenate([state[f"seen{key}"], state[f"frontier{key}"]]) for key in ("", "_likelihood"))
+    uncovered = known - np.maximum(mixture.log_density(seen) - density.space.log_prior(seen), 0)
+    new, old = resampled(weights**1.5, EXPLORERS // 2, rng), np.argsort(-uncovered)[: 2 * EXPLORERS : 4]
+    moves = Moves(density, bulk, 1.0, state, rng)
+    moves.mixture = mixture
+    starts = np.concatenate([points[new], seen[old]]), np.concatenate([likelihood[new], known[old]])
+    for key, reached in zip(
+        ("frontier", "frontier_likelihood"), walked(moves, *starts, count / EXPLORERS, 8), strict=True
+    ):
+        state[key] = np.concatenate([state[key], reached])
+    return state | moves.memory | {"bulk": bulk}
 
 
-def conclude(density: Density, state: State, count: int, rng: np.random.Generator) -> State | None:
-    """Draws and the evidence from a last mixture, or None if too few of `count` draws carry the weight."""
+def conclude(density: Density, state: State, rng: np.random.Generator) -> State | None:
+    """Draws and the evidence from a last mixture, or None if too few of its points carry the weight."""
+    wanted = 1.25 * DRAWS * math.sqrt(state["effort"]) / np.median(state["shares"][-3:]).clip(min=USABLE)
+    count = int(min(wanted, 8 * _count(density, state), 200 * DRAWS))
     points, likelihood, logs = _weighted(density, mixture := _mixture(density, state, rng), count, rng)
     if logs.max() == -np.inf or effective(weights := np.exp(logs - logs.max())) < USABLE * count:
         return None
     moves, rows = Moves(density, state["bulk"], 1.0, state, rng), resampled(weights, DRAWS, rng)
     moves.mixture = mixture
-    draws, likelihood = walked(moves, points[rows], likelihood[rows], 3, 1)
+    draws, likelihood = walked(moves, points[rows], likelihood[rows], 2, 1)
     evidence = math.log(weights.mean()) + logs.max()
     return {"draws": draws, "draws_log_likelihood": likelihood, "log_evidence": evidence}

@@ -31,7 +31,7 @@ class Mixture:
         self._centre, self._root = points.mean(axis=0), np.linalg.cholesky(spread(points, widths))
         self._whiten = np.linalg.inv(self._root).T
         white = (points - self._centre) @ self._whiten
-        count = int(np.clip(len(points) // (size**2 // 2 + 4 * size + 40), 1, MOST_COMPONENTS))
+        count = int(np.clip(len(points) // (size**2 // 2 + 4 * size + 40), 1, min(3 * size + 1, MOST_COMPONENTS)))
         nearest, far = np.zeros(len(white), np.intp), ((white - white[rng.integers(len(white))]) ** 2).sum(axis=1)
         for index in range(1, count):  # as in k-means++
             distances = ((white - white[far.cumsum().searchsorted(rng.random() * far.sum() * 0.999)]) ** 2).sum(axis=1)

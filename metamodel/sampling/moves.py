@@ -15,13 +15,15 @@ from metamodel.sampling.mixture import Mixture, spread
 from metamodel.sampling.sampler import State
 
 LOCAL, DIFFERENCE, HAMILTONIAN = range(3)
-ACCEPTANCE = (0.4, 0.4, 0.65)
-JITTER = (2.5, 3.0, 1.2)
+ACCEPTANCE = (0.4, 0.4, 0.6)
+JITTER = (2.5, 3.0, 0.7)
 """Step sizes range over so many powers of e below the tuned one. Chains in a narrow region need the short ones."""
 LEAST_SHARE = 0.05
 """Of the work, for each cheap move. One that seldom succeeds may still be the only way between two regions."""
-LENGTH, FINENESS = 1.5, 16
-"""Of a Hamiltonian trajectory, in sds of the population; and of its forces."""
+LENGTH = 3.0
+"""Of a Hamiltonian trajectory, in the units of its metric."""
+FORCE_ERROR = 0.4
+"""In the same units. More would waste trajectories, and less would waste time on forces."""
 
 
 class Moves:
@@ -46,11 +48,12 @@ class Moves:
         self.sizes = np.array(memory.get("sizes", [3 / math.sqrt(size), 2, size**-0.25]), dtype=float)
         self.gains = np.array(memory.get("gains", np.full((3, size + 1), np.nan)))
         """For each move, coordinate and the log likelihood: the mean square step, in variances, for a unit of cost."""
+        self.fineness = int(memory.get("fineness", 12))
         self.spent, self.travelled, self._slopes = np.zeros(3), np.zeros(size + 1), np.zeros((0, size))
 
     @property
     def memory(self) -> State:
-        return {"sizes": self.sizes, "gains": self.gains}
+        return {"sizes": self.sizes, "gains": self.gains, "fineness": self.fineness}
 
     @cached_property
     def mixture(self) -> Mixture:
@@ -106,11 +109,17 @@ class Moves:
         return points + chosen * lengths[:, None] * (one - other + jitter), 0.0
 
     def _fly(self, chains: Chains) -> tuple[Chains, Floats, float]:
-        density, rng, cost = self.density, self.rng, self.density.target.force_cost
-        slopes = np.nan_to_num(density.force(chains.points, FINENESS)[1], nan=0, posinf=0, neginf=0)
+        density, rng, cost, fineness = self.density, self.rng, self.density.target.force_cost, self.fineness
+        slopes = np.nan_to_num(density.force(chains.points, fineness)[1], nan=0, posinf=0, neginf=0)
         seen = self.power * slopes + density.space.prior_gradient(chains.points)
         self._slopes = np.concatenate([seen, self._slopes])[:2000]
         root, sizes = metric(self.covariance, self._slopes), self._jittered(HAMILTONIAN, len(slopes))
         steps = int(np.clip(rng.uniform(0.6, 1.4) * LENGTH / self.sizes[HAMILTONIAN], 1, self.longest / cost - 1))
-        ends, lost = trajectories(density, chains, self.power, slopes, root, sizes, steps, FINENESS, rng)
+        ends, lost = trajectories(density, chains, self.power, slopes, root, sizes, steps, fineness, rng)
+        if not self.spent[HAMILTONIAN]:
+            some = slice(None, None, max(1, len(slopes) // 16))
+            errors = self.power * (density.force(chains.points[some], 2 * fineness)[1] - slopes[some]) @ root
+            error = np.median(np.nan_to_num(np.linalg.norm(errors, axis=1)))
+            change = 1.5 if error > FORCE_ERROR else 1 / 1.5 if error < FORCE_ERROR / 3 else 1
+            self.fineness = int(np.clip(round(fineness * change), 8, 400))
         return *chains.step(ends, self.power, lost, rng), (steps + 1) * cost

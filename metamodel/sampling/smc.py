@@ -17,6 +17,7 @@ CHAINS, KEPT = 128, 16
 """In the first round there are so many chains, and in every round each keeps so many of its points in a stage."""
 LAST_STAGE = 3
 """Its work, as a multiple of that of the others, since its points may be the result."""
+_FRONTIER = ("frontier", "frontier_likelihood")
 
 
 class Smc(Sampler):
@@ -34,20 +35,20 @@ class Smc(Sampler):
         points, likelihood = density.prior_draws(KEPT * CHAINS * wider, rng)
         state = {"points": points, "likelihood": likelihood, "effort": effort, "work": (8 + 3 * size) * effort // wider}
         state |= {"seen": points[:0], "seen_likelihood": np.zeros(0), "shares": np.zeros(0)}
-        state |= {"frontier": thinned(previous["frontier"], DRAWS) if previous else points[:0]}
-        state |= {"bulk": previous["draws"] if previous else points[:0]}
+        state |= {"bulk": points[:0], "frontier": points[:0], "frontier_likelihood": np.zeros(0)}
+        if previous:
+            state |= {"bulk": previous["draws"]} | {key: thinned(previous[key], DRAWS) for key in _FRONTIER}
         return state | {"progress": 0.0, "powers": np.zeros(1), "log_evidence": 0.0}
 
     def advance(self, density: Density, state: State, rng: np.random.Generator) -> State:
         if state["powers"][-1] < 1:
             return _stage(density, state, rng)
-        count = 3000 * int(state["effort"])
-        ended = {"frontier": state["frontier"], "progress": 1.0}
+        ended = {key: state[key] for key in (*_FRONTIER, "seen", "powers")} | {"progress": 1.0}
         if not importance.hopeless(state):
             if not importance.explored(state):
-                state = importance.explore(density, state, count, rng)
+                state = importance.explore(density, state, rng)
                 return state | {"progress": state["progress"] + (1 - state["progress"]) / 8}
-            if result := importance.conclude(density, state, min(5 * count, 200 * DRAWS), rng):
+            if result := importance.conclude(density, state, rng):
                 return ended | result
         draws = {"draws": thinned(state["points"], DRAWS), "draws_log_likelihood": thinned(state["likelihood"], DRAWS)}
         return ended | draws | {"log_evidence": state["log_evidence"]}
