@@ -115,6 +115,6 @@ def _of_shifts(pair: Pair) -> Iterator[Finding]:
         paper = f"The shift of an output rises significantly with its sensitivity to the {kind} rates."
         yield Finding("7b", paper, f"Spearman's rho {rho:.2f}, n = {len(pair.shifts)}", p, bool(rho > 0 and p < LEVEL))
     if len(pair.case.correlated) < len(KINDS):
-        here = "rho: " + ", ".join(f"{kind} {rho:.2f}" for kind, rho in table.rho.items())
+        here = "rho: " + ", ".join(f"{kind} {rho:.3f}" for kind, rho in table.rho.items())
         paper = "That correlation falls from off rates to on rates to the rest."
         yield Finding("7b", paper, here, np.nan, bool(table.rho.is_monotonic_decreasing))
