@@ -103,10 +103,10 @@ def plot_grid(grid: pd.DataFrame, label: str, *, limits: tuple[float, float], ax
         text = f"{value:.2f}" if abs(value) < 10 else f"{value:.0f}" if abs(value) < 1e4 else f"{value:.0e}"
         ax.text(column, row, text, color=colour, ha="center", va="center", fontsize="x-small")
     names = [style.shortened(str(name), 32) for name in grid.columns]
-    text = style.literal()
+    font = style.literal()
     if max(map(len, names)) > 6:
-        text.update(rotation=40, ha="right", rotation_mode="anchor")
-    ax.set_xticks(range(len(names)), names, **text)
+        font.update(rotation=40, ha="right", rotation_mode="anchor")
+    ax.set_xticks(range(len(names)), names, **font)
     ax.tick_params(axis="x", length=0)
     ax.spines["bottom"].set_visible(False)
     style.name_rows(ax, list(map(str, grid.index)))
