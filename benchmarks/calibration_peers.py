@@ -135,7 +135,7 @@ def pocomc(likelihood, seed, clock, precondition=True):
         for size in (256 * 2**level for level in count()):
             clock.start = time.perf_counter()
             options = {"n_effective": size, "n_active": size // 2, "precondition": precondition, "flow": "nsf3"}
-            sampler = pocomc.Sampler(prior, capped, vectorize=True, pytorch_threads=2, random_state=seed, **options)
+            sampler = pocomc.Sampler(prior, capped, vectorize=True, random_state=seed, **options)
             for total, evidence in ((2, 0), (4, 0), (8, 0), (8, 4096)):
                 with suppress(TimeoutError):
                     sampler.run(n_total=total * size, n_evidence=evidence, progress=False)

@@ -24,7 +24,7 @@ every_sampler = pytest.mark.parametrize("name", plugins.installed("samplers"))
 
 def brief(name):
     """For tests that need no accuracy."""
-    return plugins.load("samplers", name)(**{"nuts": {"tune": 20, "draws": 4}}.get(name, {}))
+    return plugins.load("samplers", name)(**{"nuts": {"tune": 20, "draws": 4, "acceptance": 0.4}}.get(name, {}))
 
 
 def assert_contract(target, sampler, **options):
@@ -143,7 +143,7 @@ def test_a_stopped_run_resumes_to_the_same_draws(name, tmp_path, monkeypatch, ca
         assert_same(whole, sample(Counted(0, AssertionError), keep=tmp_path, **options))
     assert 0 < len(rest.calls) < 0.75 * len(counted.calls)
     assert threading.active_count() <= threads
-    assert capfd.readouterr().out == ""
+    assert capfd.readouterr() == ("", "")
     np.testing.assert_equal(np.random.get_bit_generator().state["state"], legacy)
 
 

@@ -150,7 +150,7 @@ def maximise(
 
                     while True:
                         best = search.evolve(rough, size, np.random.default_rng([search.seed, level, run]), tick)
-                        close = np.isclose(*(one.log_likelihood(best[None]) for one in (rough, exact)), 0, 5 * SAME)
+                        close = np.isclose(rough.log_likelihood(best[None]), exact.log_likelihood(best[None]), 0, 0.5)
                         if close.all() or not (finer := rough.target.finer()):
                             break
                         used.append(rough := Density(finer, pool, slots(pool)))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from queue import SimpleQueue
 from typing import Any
 
@@ -114,7 +114,8 @@ class _Chain:
         self.asked.put(position)
         if self.stopped or (answer := self.answers.get()) is None:
             self.stopped = True
-            raise CancelledError
+            # An exception would make nutpie panic, so the chain runs out on a normal distribution.
+            return -0.5 * float(position @ position), -position
         self.failed |= answer[0] == -np.inf
         return answer
 
