@@ -34,7 +34,7 @@ class ReceptorStudy(Study):
     """Whether the analysis is repeated with each other data set held out in turn."""
     other_priors: bool = False
     """Whether it is repeated with priors a decade wider, and a decade narrower, at each end."""
-    rounds: Whole = Field(default=8, ge=1, le=30)
+    rounds: Whole = Field(default=6, ge=1, le=30)
     minutes: Real | None = Field(default=None, gt=0)
     """For each fit; see `Calibration.fit`."""
 

@@ -39,7 +39,7 @@ class Yeast(Study):
     """Their clocks: a table of `study`, `period_min` and `cln2_peak_min`. Without it they are fitted."""
     compare: Literal["nothing", "variants", "data", "all"] = "nothing"
     """``variants`` fits all four to the time courses, and ``data`` fits this one to each kind of data."""
-    rounds: Whole = 8
+    rounds: Whole = 6
     minutes: Real | None = None
     """For each fit."""
 

@@ -152,7 +152,7 @@ class Calibration(Spec):
         *,
         seed: int = 0,
         runs: int = 4,
-        rounds: int = 8,
+        rounds: int = 6,
         minutes: float | None = None,
         executor: Any = None,
         keep: str | Path | None = None,

@@ -109,7 +109,7 @@ class Likelihood(Target):
         if (powers != 1).any():
             terms = terms[powers > 0] * powers[powers > 0, None]
         with np.errstate(all="ignore"):
-            return np.ascontiguousarray(terms.T).sum(axis=1)
+            return np.asarray(np.ascontiguousarray(terms.T).sum(axis=1))
 
     def log_likelihood(self, points: Floats) -> Floats:
         return self.total(self.values(points))
@@ -200,7 +200,7 @@ class Likelihood(Target):
 
     def finer(self) -> Likelihood | None:
         finer = self.runs.finer() if isinstance(self.runs, OdeRuns) else None
-        return finer and self._with(finer)
+        return self._with(finer) if finer else None
 
     def on(self, executor: Executor | None) -> Likelihood:
         assert isinstance(self.runs, SimulatorRuns)

@@ -28,8 +28,8 @@ class Noise:
         """Neighbouring points that have the same family, degrees of freedom and logarithm."""
         kinds = [(dataset.noise, dataset.freedom, math.log(dataset.base or 1)) for dataset in datasets]
         for kind, members in groupby(range(len(points)), kinds.__getitem__):
-            rows = list(members)
-            self.parts.append((slice(rows[0], rows[-1] + 1), *kind))
+            own = list(members)
+            self.parts.append((slice(own[0], own[-1] + 1), *kind))
         self._constants = np.zeros((len(points), 1))
         for rows, family, freedom, log_base in self.parts:
             # The density is that of the value as it was given, so that evidence can be compared between scales.

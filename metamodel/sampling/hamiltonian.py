@@ -12,21 +12,20 @@ from metamodel.sampling.density import Density
 LOST = 30.0
 """A trajectory whose energy has ranged over this much is given up. That rule is the same in both directions."""
 MOST_BOUNCES = 1000
-BLEND = 0.25
 
 
 def metric(covariance: Floats, slopes: Floats) -> Floats:
     """A square root of the velocities' covariance, given that of the points and the log density's slopes at some.
 
     On a curved ridge the points look wider than the density is anywhere, and the slopes narrower. This takes the
-    geometric mean, as Seyboldt et al. do for nutpie.
+    geometric mean of the two.
     """
     root = np.linalg.cholesky(covariance)
     white = slopes @ root
     lengths = np.linalg.norm(white, axis=1, keepdims=True)
     white *= np.minimum(1, np.quantile(lengths, 0.9) / np.maximum(lengths, 1e-300))
     stiffness, axes = np.linalg.eigh(white.T @ white / len(white))
-    return np.asarray(root @ axes * np.maximum(stiffness, 1.0) ** -BLEND)
+    return np.asarray(root @ axes * np.maximum(stiffness, 1.0) ** -0.25)
 
 
 def trajectories(

@@ -53,8 +53,8 @@ def _mixture(density: Density, state: State, rng: np.random.Generator) -> Mixtur
 def explore(density: Density, state: State, rng: np.random.Generator) -> State:
     """Draw points, and send chains from those that the mixture covers worst.
 
-    The mixture is fitted to the ``bulk`` of the posterior, to the ``frontier`` that such chains have reached, and to the
-    later stages that the pass has ``seen``. So it follows a thin ridge further each time.
+    The mixture is fitted to the ``bulk`` of the posterior, to the ``frontier`` that such chains have reached, and to
+    the later stages that the pass has ``seen``. So it follows a thin ridge further each time.
     """
     count = _count(density, state)
     points, likelihood, logs = _weighted(density, mixture := _mixture(density, state, rng), count, rng)
@@ -64,7 +64,7 @@ def explore(density: Density, state: State, rng: np.random.Generator) -> State:
         return state
     # Without their largest weights, the draws are nearly the posterior and far more varied.
     bulk = points[
-        resampled(np.minimum(weights, np.sort(weights)[-min(100, np.count_nonzero(weights))]), DRAWS // 2, rng)
+        resampled(np.minimum(weights, np.sort(weights)[-min(100, int(np.count_nonzero(weights)))]), DRAWS // 2, rng)
     ]
     bulk = np.concatenate([bulk, thinned(state["bulk"], DRAWS // 2)])
     # Of all that the run has seen, what is worst covered. Far from the mixture, the likelihood alone decides.

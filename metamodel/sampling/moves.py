@@ -15,8 +15,8 @@ from metamodel.sampling.mixture import Mixture, spread
 from metamodel.sampling.sampler import State
 
 LOCAL, DIFFERENCE, HAMILTONIAN = range(3)
-ACCEPTANCE = (0.4, 0.4, 0.6)
-JITTER = (2.5, 3.0, 0.7)
+ACCEPTANCE = (0.4, 0.4, 0.55)
+JITTER = (2.5, 3.0, 1.0)
 """Step sizes range over so many powers of e below the tuned one. Chains in a narrow region need the short ones."""
 LEAST_SHARE = 0.05
 """Of the work, for each cheap move. One that seldom succeeds may still be the only way between two regions."""
@@ -49,11 +49,13 @@ class Moves:
         self.gains = np.array(memory.get("gains", np.full((3, size + 1), np.nan)))
         """For each move, coordinate and the log likelihood: the mean square step, in variances, for a unit of cost."""
         self.fineness = int(memory.get("fineness", 12))
-        self.spent, self.travelled, self._slopes = np.zeros(3), np.zeros(size + 1), np.zeros((0, size))
+        self.slopes = memory.get("slopes", np.zeros((0, size)))
+        """Of the log density at points that the chains have passed, over the root of the power that it had."""
+        self.spent, self.travelled = np.zeros(3), np.zeros(size + 1)
 
     @property
     def memory(self) -> State:
-        return {"sizes": self.sizes, "gains": self.gains, "fineness": self.fineness}
+        return {"sizes": self.sizes, "gains": self.gains, "fineness": self.fineness, "slopes": self.slopes}
 
     @cached_property
     def mixture(self) -> Mixture:
@@ -111,9 +113,10 @@ class Moves:
     def _fly(self, chains: Chains) -> tuple[Chains, Floats, float]:
         density, rng, cost, fineness = self.density, self.rng, self.density.target.force_cost, self.fineness
         slopes = np.nan_to_num(density.force(chains.points, fineness)[1], nan=0, posinf=0, neginf=0)
-        seen = self.power * slopes + density.space.prior_gradient(chains.points)
-        self._slopes = np.concatenate([seen, self._slopes])[:2000]
-        root, sizes = metric(self.covariance, self._slopes), self._jittered(HAMILTONIAN, len(slopes))
+        seen = (self.power * slopes + density.space.prior_gradient(chains.points)) / math.sqrt(self.power)
+        # A metric that depended on where a chain is now would upset the balance of its move.
+        root = metric(self.covariance, (self.slopes if len(self.slopes) else seen) * math.sqrt(self.power))
+        self.slopes, sizes = np.concatenate([seen, self.slopes])[:1000], self._jittered(HAMILTONIAN, len(slopes))
         steps = int(np.clip(rng.uniform(0.6, 1.4) * LENGTH / self.sizes[HAMILTONIAN], 1, self.longest / cost - 1))
         ends, lost = trajectories(density, chains, self.power, slopes, root, sizes, steps, fineness, rng)
         if not self.spent[HAMILTONIAN]:

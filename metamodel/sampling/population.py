@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -13,7 +15,7 @@ from metamodel.sampling.moves import Moves
 def resampled(weights: Floats, count: int, rng: np.random.Generator) -> NDArray[np.intp]:
     """A systematic choice, in the same order, so that only neighbours are related."""
     total = weights.cumsum()
-    return total.searchsorted((np.arange(count) + 1 - rng.random()) / count * total[-1])
+    return np.asarray(total.searchsorted((np.arange(count) + 1 - rng.random()) / count * total[-1]))
 
 
 def thinned(rows: Floats, count: int) -> Floats:
@@ -26,11 +28,16 @@ def effective(weights: Floats) -> float:
     return float(weights.sum() ** 2 / (weights @ weights or 1))
 
 
-def walked(moves: Moves, points: Floats, likelihood: Floats, work: float, kept: int) -> tuple[Floats, Floats]:
-    """So many `kept` points, with their log likelihoods, along each of the chains that start at the given ones."""
+def walked(
+    moves: Moves, points: Floats, likelihood: Floats, work: float, kept: int, far: float = math.inf
+) -> tuple[Floats, Floats]:
+    """So many `kept` points, with their log likelihoods, along each of the chains that start at the given ones.
+
+    The chains stop after the `work`, or once every coordinate has travelled so `far`.
+    """
     chains, seen = Chains(points, moves.density.space.log_prior(points), likelihood), []
     for share in np.arange(1, kept + 1) / kept:
-        while moves.spent.sum() < share * work:
+        while moves.spent.sum() < share * work and moves.travelled.min() < share * far:
             chains = moves.step(chains)
         seen.append(chains)
     points, _, likelihood = (np.stack(part, axis=1) for part in zip(*seen, strict=True))

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 from pydantic import Field
+from threadpoolctl import threadpool_limits
 
 from metamodel import plugins
 from metamodel.batches import UnkeptRunsWarning
@@ -80,7 +81,7 @@ def sample(
     *,
     seed: int = 0,
     runs: int = 4,
-    rounds: int = 8,
+    rounds: int = 6,
     minutes: float | None = None,
     executor: Any = None,
     keep: str | Path | None = None,
@@ -94,8 +95,9 @@ def sample(
     with at("sampler"):
         chosen: Sampler = sampler if isinstance(sampler, Sampler) else plugins.load("samplers", str(sampler))()
     store = Store(Path(keep).expanduser().absolute()) if keep else None
-    key = content_key(target.fingerprint(), repr(chosen), str(seed), _code()) if store else ""
+    key = content_key(target.fingerprint(), repr(chosen), repr((seed, runs)), _code()) if store else ""
     with ExitStack() as stack:
+        stack.enter_context(threadpool_limits(1, "blas"))  # the matrices are small, and idle threads of BLAS spin
         if executor is not None:
             pool, parts = as_executor(executor), -(-slots(as_executor(executor)) // runs)
         else:

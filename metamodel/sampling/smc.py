@@ -15,8 +15,10 @@ from metamodel.sampling.sampler import DRAWS, Sampler, State
 
 CHAINS, KEPT = 128, 16
 """In the first round there are so many chains, and in every round each keeps so many of its points in a stage."""
-LAST_STAGE = 3
-"""Its work, as a multiple of that of the others, since its points may be the result."""
+FAR = 2.0
+"""A stage of the first round ends early once its squared steps add up to so many variances, in every coordinate."""
+BURNT = 2
+"""Of the long last stage, so many parts are dropped before the `KEPT` ones."""
 _FRONTIER = ("frontier", "frontier_likelihood")
 
 
@@ -28,12 +30,14 @@ class Smc(Sampler):
 
     Such a pass weighs a narrow mode badly, since few chains are in it on the way. So where a mixture can follow the
     posterior, importance sampling from one that covers all that the run has ever found gives the result.
+    Elsewhere the chains go on at the posterior for a while.
     """
 
     def begin(self, density: Density, previous: State | None, effort: int, rng: np.random.Generator) -> State:
-        size, wider = len(density.space), 2 ** (int(math.log2(effort)) // 2)  # chains grow in length and number in turn
+        # Short chains miss a narrow mode however many there are, so they grow twice in length and then in turn.
+        size, wider = len(density.space), 2 ** (max(0, int(math.log2(effort)) - 1) // 2)
         points, likelihood = density.prior_draws(KEPT * CHAINS * wider, rng)
-        state = {"points": points, "likelihood": likelihood, "effort": effort, "work": (8 + 3 * size) * effort // wider}
+        state = {"points": points, "likelihood": likelihood, "effort": effort, "work": _work(size) * effort // wider}
         state |= {"seen": points[:0], "seen_likelihood": np.zeros(0), "shares": np.zeros(0)}
         state |= {"bulk": points[:0], "frontier": points[:0], "frontier_likelihood": np.zeros(0)}
         if previous:
@@ -50,8 +54,29 @@ class Smc(Sampler):
                 return state | {"progress": state["progress"] + (1 - state["progress"]) / 8}
             if result := importance.conclude(density, state, rng):
                 return ended | result
+            state = state | {"shares": np.zeros(importance.FEWEST)}
+        state = _last_stage(density, state, rng)
+        if state["parts"] < BURNT + KEPT:
+            return state
         draws = {"draws": thinned(state["points"], DRAWS), "draws_log_likelihood": thinned(state["likelihood"], DRAWS)}
         return ended | draws | {"log_evidence": state["log_evidence"]}
+
+
+def _work(size: int) -> int:
+    """Log likelihoods for each chain in a stage of the first round."""
+    return 8 + 3 * size + size**2 // 16
+
+
+def _last_stage(density: Density, state: State, rng: np.random.Generator) -> State:
+    """A part of a stage at the posterior that is a third as long as the pass. It renews each chain's points."""
+    points, likelihood, parts = state["points"], state["likelihood"], int(state.get("parts", 0)) + 1
+    moves = Moves(density, thinned(points, DRAWS), 1.0, state, rng, state["work"] / 2)
+    work, ends = state["work"] * len(state["powers"]) / KEPT / 3, slice(KEPT - 1, None, KEPT)
+    reached = walked(moves, points[ends], likelihood[ends], work, 1)
+    points, likelihood = np.roll(points, -1, axis=0), np.roll(likelihood, -1)
+    points[ends], likelihood[ends] = reached
+    progress = state["progress"] + (0.99 - state["progress"]) / (BURNT + KEPT + 1 - parts)
+    return state | moves.memory | {"points": points, "likelihood": likelihood, "parts": parts, "progress": progress}
 
 
 def _stage(density: Density, state: State, rng: np.random.Generator) -> State:
@@ -62,12 +87,13 @@ def _stage(density: Density, state: State, rng: np.random.Generator) -> State:
     evidence = state["log_evidence"] + math.log(weights.mean()) + rise * likelihood.max()
 
     moves = Moves(density, points[resampled(weights, DRAWS, rng)], power, state, rng, state["work"] / 4)
-    rows, work = resampled(weights, len(weights) // KEPT, rng), state["work"] * (LAST_STAGE if power == 1 else 1)
-    points, likelihood = walked(moves, points[rows], likelihood[rows], work, KEPT)
+    rows, size = resampled(weights, len(weights) // KEPT, rng), points.shape[1]
+    far = FAR * state["work"] / _work(size) * max(1, 50 / size)  # with few parameters, going far costs little
+    points, likelihood = walked(moves, points[rows], likelihood[rows], state["work"], KEPT, far)
 
     # Stages are about evenly spaced in the logarithm of the power.
     powers = np.append(state["powers"], power)
-    state = state | moves.memory | {"progress": 0.8 * (1 - math.log(power) / (math.log(powers[1]) or 1))}
+    state = state | moves.memory | {"progress": 0.5 * (1 - math.log(power) / (math.log(powers[1]) or 1))}
     for key, found in (("seen", points), ("seen_likelihood", likelihood)):
         state[key] = np.concatenate([state[key], thinned(found, DRAWS // 2)])
     if power == 1:
