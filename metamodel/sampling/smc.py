@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
+from metamodel.diagnostics import Diagnostic
 from metamodel.priors.base import Floats
 from metamodel.sampling import importance
+from metamodel.sampling.agreement import MORE
 from metamodel.sampling.density import Density
 from metamodel.sampling.moves import Moves
 from metamodel.sampling.population import effective, resampled, thinned, walked
@@ -42,6 +45,7 @@ class Smc(Sampler):
         state |= {"bulk": points[:0], "frontier": points[:0], "frontier_likelihood": np.zeros(0)}
         if previous:
             state |= {"bulk": previous["draws"]} | {key: thinned(previous[key], DRAWS) for key in _FRONTIER}
+        state["earlier_evidence"] = previous["log_evidence"] if previous else -math.inf
         return state | {"progress": 0.0, "powers": np.zeros(1), "log_evidence": 0.0}
 
     def advance(self, density: Density, state: State, rng: np.random.Generator) -> State:
@@ -59,7 +63,14 @@ class Smc(Sampler):
         if state["parts"] < BURNT + KEPT:
             return state
         draws = {"draws": thinned(state["points"], DRAWS), "draws_log_likelihood": thinned(state["likelihood"], DRAWS)}
-        return ended | draws | {"log_evidence": state["log_evidence"]}
+        return ended | draws | {key: state[key] for key in ("log_evidence", "earlier_evidence")}
+
+    def diagnostics(self, states: Sequence[State]) -> list[Diagnostic]:
+        if not (passes := [state for state in states if "earlier_evidence" in state]):
+            return []
+        rise = np.mean([state["log_evidence"] - state["earlier_evidence"] for state in passes])
+        meaning = f"Short chains make the evidence too low in every run alike, so two rounds must agree. {MORE}"
+        return [Diagnostic("change of the log evidence", abs(float(rise)), 0.5, meaning)]
 
 
 def _work(size: int) -> int:
