@@ -14,7 +14,7 @@ from metamodel.cli.terminal import Stages, counted, plain_warnings, say
 from metamodel.errors import InputError, at, unknown
 from metamodel.files.document import Document
 from metamodel.files.folder import RECORD, ResultsFolder
-from metamodel.files.reading import _text, read_models_located
+from metamodel.files.reading import read_models_located, yaml_text
 from metamodel.files.record import Provenance, write_outcome
 from metamodel.files.syntax import parse
 from metamodel.graph import Metamodel
@@ -105,7 +105,7 @@ def _simulate_petab(file: Path, overrides: Mapping[str, str], seed: int, out: Pa
 def _is_petab(file: Path) -> bool:
     """By its keys, none of which a metamodel file has. The reader of those explains a file that is no YAML."""
     with suppress(InputError):
-        data = parse(_text(file))[0]
+        data = parse(yaml_text(file))[0]
         return isinstance(data, dict) and bool(data.keys() & {"format_version", "parameter_file", "problems"})
     return False
 

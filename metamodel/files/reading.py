@@ -49,7 +49,7 @@ def _opened(path: str | Path, overrides: Mapping[str, Any]) -> Iterator[Document
     """The file's data. Within the block, paths are relative to the file and faults get their line."""
     file = Path(path).expanduser()
     try:
-        data, lines = parse(_text(file))
+        data, lines = parse(yaml_text(file))
     except YamlError as error:
         raise InputError(f"{path}, line {error.line}: {error}") from None
     except InputError as error:
@@ -70,7 +70,7 @@ def _opened(path: str | Path, overrides: Mapping[str, Any]) -> Iterator[Document
         FOLDER.reset(token)
 
 
-def _text(file: Path) -> str:
+def yaml_text(file: Path) -> str:
     try:
         if not file.exists():
             neighbours = sorted(str(other) for other in file.parent.glob("*.y*ml"))

@@ -24,7 +24,7 @@ def write_table(frame: pd.DataFrame, path: str | Path) -> None:
     Text that a spreadsheet would run as a formula gets an apostrophe in front.
     """
     with replacing(path) as stream:
-        stream.write(b",".join(map(_cell, frame.columns)) + b"\n")
+        stream.write(b",".join(map(safe_cell, frame.columns)) + b"\n")
         for start in progress(range(0, len(frame), CHUNK), f"Writing {Path(path).name}"):
             rows = map(b",".join, zip(*_columns(frame.iloc[start : start + CHUNK]), strict=True))
             stream.write(b"".join((row or b'""') + b"\n" for row in rows))  # readers skip a blank line
@@ -42,10 +42,10 @@ def _columns(frame: pd.DataFrame) -> Iterator[list[bytes]]:
             continue
         for _, column in block.items():
             codes, distinct = pd.factorize(column)
-            yield np.array([*map(_cell, distinct), b""], dtype=object)[codes].tolist()  # a missing value's code is -1
+            yield np.array([*map(safe_cell, distinct), b""], dtype=object)[codes].tolist()  # a missing value's code is -1
 
 
-def _cell(value: object) -> bytes:
+def safe_cell(value: object) -> bytes:
     text = str(value)
     if text.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(text):
         text = f"'{text}"

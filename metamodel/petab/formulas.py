@@ -16,12 +16,12 @@ from metamodel.errors import InputError, unknown
 from metamodel.formulas import Formula, Name, Number
 from metamodel.formulas.algebra import leaves
 from metamodel.formulas.parser import MAX_DEPTH, MAX_LENGTH
-from metamodel.sbml.mathml import _UNARY, ZERO, _truth, call
+from metamodel.sbml.mathml import UNARY, ZERO, call, truth
 
 _RATIOS = ("sin", "cos", "tan", "sec", "csc", "cot")
 _CIRCULAR = [f"{arc}{name}{h}" for arc in ("", "arc") for name in _RATIOS for h in ("", "h")]
 _FUNCTIONS: dict[str, dict[int, Callable[..., Formula]]] = {
-    **{name: {1: _UNARY[getattr(libsbml, f"AST_FUNCTION_{name.upper()}")]} for name in (*_CIRCULAR, "ln")},
+    **{name: {1: UNARY[getattr(libsbml, f"AST_FUNCTION_{name.upper()}")]} for name in (*_CIRCULAR, "ln")},
     **{name: {1: partial(call, name)} for name in ("abs", "exp", "sqrt", "log2", "log10")},
     **{name: {2: partial(call, name)} for name in ("min", "max")},
     "log": {1: lambda x: call("log", x), 2: lambda x, base: call("log", x) / call("log", base)},
@@ -89,7 +89,7 @@ def _convert(node: Any, depth: int) -> Formula:
             return {"+": x, "-": -x, "!": call("==", x, ZERO)}[parts[0].getText()]
     left, sign, right = _convert(parts[0], depth + 1), parts[1].getText(), _convert(parts[2], depth + 1)
     if sign in ("&&", "||"):
-        return call("*" if sign == "&&" else "max", _truth(left), _truth(right))
+        return call("*" if sign == "&&" else "max", truth(left), truth(right))
     return call(sign, left, right)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from metamodel.errors import InputError, at
 from metamodel.files.document import Document
-from metamodel.files.reading import _text
+from metamodel.files.reading import yaml_text
 from metamodel.files.syntax import YamlError, parse
 from metamodel.petab.tables import Sheet, by_id, read_sheet
 
@@ -72,7 +72,7 @@ def _document(path: Path) -> Document:
     try:
         if path.is_dir():
             raise InputError("this is a folder. Give the problem's YAML file.")
-        data, lines = parse(_text(path))
+        data, lines = parse(yaml_text(path))
     except YamlError as error:
         raise InputError(f"{path}, line {error.line}: {error}") from None
     except InputError as error:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from metamodel.files.atomic import replacing
 from metamodel.files.names import file_stems
-from metamodel.files.tables import _cell
+from metamodel.files.tables import safe_cell
 from metamodel.petab.observables import FILLING
 from metamodel.petab.problem import KINDS, Problem
 from metamodel.petab.tables import Row
@@ -86,10 +86,10 @@ def _tsv(columns: Sequence[str], rows: Iterable[Mapping[str, str]]) -> bytes:
 
 def write_simulations(columns: Sequence[str], rows: Iterable[Sequence[object]], path: Path) -> None:
     """Text is kept from running in a spreadsheet, except in lists such as ``-1;k``, which hold only ids and numbers."""
-    lines = [b"\t".join(map(_cell, columns))]
+    lines = [b"\t".join(map(safe_cell, columns))]
     for row in rows:
         cells = zip(columns, row, strict=True)
-        lines.append(b"\t".join(str(cell).encode() if column in FILLING else _cell(cell) for column, cell in cells))
+        lines.append(b"\t".join(str(cell).encode() if column in FILLING else safe_cell(cell) for column, cell in cells))
     _write(b"\n".join(lines) + b"\n", path)
 
 

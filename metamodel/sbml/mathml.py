@@ -26,7 +26,7 @@ def call(function: str, *arguments: Formula) -> Formula:
     return Call(function, arguments)
 
 
-def _truth(x: Formula) -> Formula:
+def truth(x: Formula) -> Formula:
     return x if isinstance(x, Call) and x.function in COMPARISONS else call("!=", x, ZERO)
 
 
@@ -54,7 +54,7 @@ def _by_type(prefix: str, table: Mapping[str, Any]) -> dict[int, Any]:
 _CONSTANTS = _by_type("CONSTANT_", {"e": math.e, "pi": math.pi, "true": 1.0, "false": 0.0})
 _CONSTANTS[libsbml.AST_NAME_AVOGADRO] = 6.02214179e23  # as Level 3 fixes it
 _RELATIONS = _by_type("RELATIONAL_", {"lt": "<", "leq": "<=", "gt": ">", "geq": ">=", "eq": "==", "neq": "!="})
-_UNARY: dict[int, Callable[[Formula], Formula]] = _by_type(
+UNARY: dict[int, Callable[[Formula], Formula]] = _by_type(
     "FUNCTION_",
     {
         **{name: partial(call, name) for name in ("abs", "exp", "floor", "sin", "cos", "tan", "sinh", "cosh", "tanh")},
@@ -92,7 +92,7 @@ _BINARY: dict[int, Callable[[Formula, Formula], Formula]] = _by_type(
         ),
         "function_quotient": lambda x, y: _truncated(x / y),
         "function_rem": lambda x, y: x - y * _truncated(x / y),
-        "logical_implies": lambda x, y: call("<=", _truth(x), _truth(y)),
+        "logical_implies": lambda x, y: call("<=", truth(x), truth(y)),
     },
 )
 _LOGIC = _by_type("LOGICAL_", {"and": ("*", ONE), "or": ("max", ZERO), "xor": ("!=", ZERO)})
@@ -186,7 +186,7 @@ class MathReader:
         if kind == libsbml.AST_TIMES:
             return self._fold("*", arguments or [ONE])
         if kind in _LOGIC:
-            return self._fold(_LOGIC[kind][0], list(map(_truth, arguments)) or [_LOGIC[kind][1]])
+            return self._fold(_LOGIC[kind][0], list(map(truth, arguments)) or [_LOGIC[kind][1]])
         if kind in _RELATIONS:
             return self._fold("*", [call(_RELATIONS[kind], *pair) for pair in pairwise(arguments)] or [ONE])
         if kind in _EXTREMES and arguments:
@@ -197,8 +197,8 @@ class MathReader:
                 result = call("where", arguments.pop(), arguments.pop(), self._part(result))
             return result
         match arguments:
-            case [x] if kind in _UNARY:
-                return _UNARY[kind](x)
+            case [x] if kind in UNARY:
+                return UNARY[kind](x)
             case [x, y] if kind in _BINARY:
                 return _BINARY[kind](x, y)
             case [Name(name=target)] if kind == libsbml.AST_FUNCTION_RATE_OF and target != TIME.name:
