@@ -42,7 +42,7 @@ def _columns(frame: pd.DataFrame) -> Iterator[list[bytes]]:
             continue
         for _, column in block.items():
             codes, distinct = pd.factorize(column)
-            yield np.array([*map(safe_cell, distinct), b""], dtype=object)[codes].tolist()  # a missing value's code is -1
+            yield np.array([*map(safe_cell, distinct), b""], dtype=object)[codes].tolist()  # -1 codes a missing value
 
 
 def safe_cell(value: object) -> bytes:
