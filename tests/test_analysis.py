@@ -6,7 +6,20 @@ from exact_fits import DRAWS, conditioned, fit_of, linear, model, on_grid
 from scipy import stats
 from scipy.interpolate import make_smoothing_spline
 
-from metamodel import Calibration, Input, InputError, LogNormal, LogUniform, Measurements, Normal, Ode, State, Uniform
+from metamodel import (
+    Calibration,
+    Dataset,
+    Input,
+    InputError,
+    LogNormal,
+    LogUniform,
+    Measurements,
+    Normal,
+    Ode,
+    Parameter,
+    State,
+    Uniform,
+)
 from metamodel.analysis import kl_bits, widened
 from metamodel.analysis.divergence import overlap
 from metamodel.analysis.spline import smoothed
@@ -146,6 +159,21 @@ def test_comparison(pool):
     assert pool.compare(logged).table.loc[0, ["measured", "q50"]].tolist() == pytest.approx([10**0.1, y(2)], rel=0.01)
 
 
+def test_a_comparison_takes_measurements_with_their_own_sds_and_units():
+    rate = Parameter(prior=Normal(0, 1), unit="1/s")
+    own = Calibration(POOL.replace(parameters={"k": rate}, time_unit="s"), Measurements("k", "k", value=1, sd=1))
+    fit = fit_of(own, np.random.default_rng(0).normal(size=(DRAWS, 1)))
+    for values in (Dataset([0.5], sd=[0.1]), Dataset([30], unit="1/min")):
+        table = fit.compare(Measurements("new", "k", values=values)).table
+        assert table.share_below[0] == pytest.approx(stats.norm.cdf(0.5), abs=0.03)
+
+
+@pytest.mark.parametrize("mean", [-20, 9, 20])
+def test_a_divergence_far_in_either_tail_of_the_prior(mean):
+    draws = np.random.default_rng(0).normal(mean, 0.1, DRAWS)
+    assert kl_bits(draws, Normal(0, 1)) == pytest.approx(normal_bits(mean, 0.1, 0, 1), abs=0.2)
+
+
 def test_sensitivities(pool):
     table = pool.sensitivities(at={"k": 0.4}).table
     times, doses = np.r_[TIMES, TIMES, [2] * 6], np.r_[[1] * 7, [2] * 7, DOSES]
@@ -228,6 +256,8 @@ def test_many_data_sets_fall_back_or_are_refused_and_a_failed_subset_is_marked(m
         (lambda fit: fit.predictive().scores("gene"), "unknown column"),
         (lambda fit: fit.compare({"a": 1, "a/c": 2}), "^a/c: unknown name 'c'"),
         (lambda fit: fit.compare({"a": 1, "b +": 2}), r"^b \+: "),
+        (lambda fit: fit.draws(-1), "a whole number above 0"),
+        (lambda fit: fit.prior_sensitivity("wide"), "the decades"),
         (lambda fit: fit.compare({}), "nothing to compare"),
         (lambda fit: fit.sensitivities(at={"c": 1}), "unknown free parameter"),
         (lambda fit: fit.prior_sensitivity(1), "no prior is log-uniform"),

@@ -48,6 +48,7 @@ def test_agrees_with_scipy(prior, peer):
     x = peer.ppf(shares)
     assert_allclose(prior.quantile(shares), x, rtol=1e-8)
     assert_allclose(prior.cdf(x), shares, rtol=1e-5)
+    assert_allclose(prior.cdf(x) + prior.survival(x), 1)
     assert_allclose(prior.log_density(x), peer.logpdf(x), atol=1e-9)
     assert_allclose(prior.support, peer.support())
     assert_allclose(prior.quantile([0, 1]), peer.support(), rtol=1e-12)
@@ -60,6 +61,7 @@ def test_outside_the_support(prior, peer):
     outside = np.nextafter(prior.support, [-np.inf, np.inf])
     assert list(prior.log_density(outside)) == [-np.inf, -np.inf]
     assert list(prior.cdf(outside)) == [0, 1]
+    assert list(prior.survival(outside)) == [1, 0]
     assert np.isnan([*prior.quantile([-0.1, 1.1]), prior.cdf(np.nan), prior.log_density(np.nan)]).all()
 
 

@@ -21,6 +21,9 @@ if TYPE_CHECKING:
 
     from metamodel.calibration import Fit
 
+ANY_SD = "abs(1)"
+"""A formula, since a bare number is refused beside values whose unit is converted."""
+
 
 class Comparison:
     """See `Fit.compare`."""
@@ -88,4 +91,8 @@ def _predictions(fit: Fit, measured: Mapping[str, ArrayLike]) -> Predictions:
 def _noiseless(datasets: Datasets) -> Datasets:
     """The noise plays no part, so none need be given."""
     given = datasets if isinstance(datasets, list | tuple) else [datasets]
-    return [one.replace(sd=1.0) if isinstance(one, Measurements) else one for one in given]  # type: ignore[misc]
+    return [one.replace(sd=ANY_SD) if isinstance(one, Measurements) and _needs_sd(one) else one for one in given]  # type: ignore[misc]
+
+
+def _needs_sd(dataset: Measurements) -> bool:
+    return dataset.data.sd is None or bool(np.isnan(dataset.data.sd).any())

@@ -33,7 +33,7 @@ def kl_bits(draws: ArrayLike, reference: ArrayLike | Prior) -> float:
     """
     own = _checked(draws)
     if isinstance(reference, Prior):
-        own = reference.cdf(own)
+        own = reference.survival(own) if own.min() > reference.median else reference.cdf(own)
         edges = _edges(own)
         shares = [np.diff(edges)] * 3
     else:

@@ -13,6 +13,7 @@ from metamodel.analysis.conflicts import prior_scores
 from metamodel.analysis.refits import failure_among, stacked
 from metamodel.diagnostics import marked
 from metamodel.errors import InputError, at
+from metamodel.input_models.simulator import finite_numbers
 from metamodel.plots import style
 from metamodel.plots.estimates import plot_shifts
 from metamodel.priors import LogNormal, LogUniform, Prior
@@ -60,7 +61,7 @@ class PriorSensitivity:
     """See `Fit.prior_sensitivity`."""
 
     def __init__(self, fit: Fit, decades: float | Sequence[float]) -> None:
-        wanted = {_label(one): widened(fit.calibration, one) for one in np.ravel(decades).tolist()}
+        wanted = {_label(one): widened(fit.calibration, one) for one in _decades(decades)}
         self.fits = {label: fit.refit(wanted[label]) for label in progress(wanted, "Fitting with other priors")}
         """The fits with other priors, by the label that the `table` has in its column ``change``."""
         self.fit, self.failure = fit, fit.failure or failure_among(self.fits)
@@ -93,6 +94,10 @@ class PriorSensitivity:
         caption = "The posterior mean and ± 1 sd, against the fit's own, which is the grey band."
         name = "priors-refitted" if self.fits else "priors"
         return Section(title, text, [Figure(name, caption, lambda ax: self.plot(ax=ax), self.table, size)])
+
+
+def _decades(given: float | Sequence[float]) -> list[float]:
+    return finite_numbers("the decades", given).tolist() if np.size(given) else []
 
 
 def _label(decades: float) -> str:

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from metamodel.diagnostics import Diagnostic, failure_of, marked
+from metamodel.errors import InputError
 from metamodel.priors.base import Floats
 from metamodel.sampling import Sample
 
@@ -56,6 +57,8 @@ class Fit:
 
     def draws(self, count: int | None = None) -> pd.DataFrame:
         """Joint draws of the free parameters: all of them, or `count` that are evenly spread over the runs."""
+        if not (count is None or (isinstance(count, int | np.integer) and count > 0)):
+            raise InputError(f"expected a number of draws, but got {count!r:.40}. Give a whole number above 0.")
         rows = np.linspace(0, len(self.points) - 1, min(count or len(self.points), len(self.points))).astype(int)
         return pd.DataFrame(self.space.natural(self.points[rows]), columns=list(self.space.names))
 

@@ -94,12 +94,13 @@ class Prior(Spec):
             return -math.inf, 0.0, -math.inf
         with np.errstate(all="ignore"):
             below, above = self._log_tails(np.array(self.support))
-            return below[0], float(self._log_up_to(np.array(self.support[1]))), above[1]
+            return below[0], float(self._log_between(*self.support)), above[1]
 
-    def _log_up_to(self, x: Floats) -> Floats:
-        """The logarithm of the probability from the start of the support to `x`, from the tail that is smaller."""
-        (first_below, first_above), (below, above) = self._log_tails(np.array(self.support[0])), self._log_tails(x)
-        more, less = (below, first_below) if first_below < first_above else (first_above, above)
+    def _log_between(self, low: ArrayLike, high: ArrayLike) -> Floats:
+        """The logarithm of the probability between two values, from the tail that is smaller."""
+        (first_below, first_above), (below, above) = (self._log_tails(np.asarray(end, float)) for end in (low, high))
+        lower = first_below < first_above
+        more, less = np.where(lower, below, first_above), np.where(lower, first_below, above)
         return np.where(more <= less, -np.inf, more + np.log(-np.expm1(less - more)))
 
     @property
@@ -115,9 +116,16 @@ class Prior(Spec):
 
     def cdf(self, x: ArrayLike) -> Floats:
         """The probability of a value up to `x`."""
+        return self._share(self.support[0], x)
+
+    def survival(self, x: ArrayLike) -> Floats:
+        """The probability of a value above `x`. Unlike 1 - `cdf`, it keeps its digits far out in the upper tail."""
+        return self._share(x, self.support[1])
+
+    def _share(self, *ends: ArrayLike) -> Floats:
         with np.errstate(all="ignore"):
-            share = self._log_up_to(np.clip(np.asarray(x, dtype=float), *self.support)) - self._cut[1]
-        return np.exp(np.minimum(share, 0.0))
+            share = self._log_between(*(np.clip(np.asarray(end, dtype=float), *self.support) for end in ends))
+            return np.exp(np.minimum(share - self._cut[1], 0.0))
 
     def quantile(self, probability: ArrayLike) -> Floats:
         """The inverse of `cdf`. It is NaN outside 0 to 1."""
