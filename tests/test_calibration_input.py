@@ -153,6 +153,8 @@ def test_a_faulty_data_set_is_refused(fields, message):
         (lambda: Calibration(MODEL, course()).log_likelihood({"K": 1}), "unknown parameter 'K'"),
         (lambda: Calibration(MODEL, course()).simulate({"k": [1, 2]}), "one value"),
         (lambda: calibrate(MODEL, course(), parameters={"k": 1, "y0": 1}), "no parameter of pool is free"),
+        (lambda: calibrate(MODEL, course(), parameters={"k": stats.gamma(0.001)}), "k: 50% of this prior lies below"),
+        (lambda: calibrate(MODEL, course(), parameters={"k": stats.invgamma(0.001)}), "k: 50% of this prior lies"),
         (lambda: calibrate(MODEL, course(), sampler="gibbs"), "unknown .* 'gibbs'"),
         (lambda: Calibration(Function("f", lambda: 1, outputs=["y"]), course(time="steady")), "compiled ODE solver"),
         (lambda: Calibration(Function("f", lambda: 1, outputs=["y"]), course(equilibrate={})), "compiled ODE solver"),

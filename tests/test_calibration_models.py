@@ -1,6 +1,9 @@
 """One decay, y = y0 exp(-k t), calibrated as each kind of model."""
 
+import signal
 import sys
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -15,6 +18,7 @@ from metamodel import (
     InputError,
     LogUniform,
     Measurements,
+    Normal,
     Program,
     TableModel,
     Uniform,
@@ -153,6 +157,64 @@ def test_a_stochastic_model_is_averaged_over_its_noise():
     assert fit.draws().k.mean() == pytest.approx(2, abs=0.2)
     assert fit.draws().k.std() == pytest.approx(np.sqrt(2), rel=0.1)
     assert fit.log_evidence == pytest.approx(-np.log(20), abs=0.2)
+
+
+def very_noisy():
+    """The posterior is normal, with mean and variance 0.8. One run in about thirty explains the measurement."""
+
+    def noisy(rng, k=0.0):
+        return k + rng.standard_normal(len(k))
+
+    model = Function("m", noisy, outputs=["A"], parameters={"k": Normal(0, 2)}, vectorised=True)
+    return Calibration(model, Measurements("a", "A", value=1, sd=0.03))
+
+
+@pytest.mark.filterwarnings("ignore::metamodel.diagnostics.DiagnosticWarning")
+@pytest.mark.parametrize("sampler", ["smc", "tempering", "ensemble"])
+def test_chains_keep_a_stochastic_models_likelihood(sampler):
+    fit = very_noisy().fit(sampler, rounds=1)
+    assert fit.points.mean() == pytest.approx(0.8, abs=0.12)
+    assert fit.points.std() == pytest.approx(np.sqrt(0.8), rel=0.1)
+    assert fit.sample.log_likelihood.mean() == pytest.approx(-stats.norm(0, 0.03).entropy(), abs=0.1)
+    if sampler != "ensemble":
+        assert fit.log_evidence == pytest.approx(stats.norm(0, np.sqrt(5)).logpdf(1), abs=0.15)
+
+
+@pytest.mark.parametrize("action", [Calibration.estimate, lambda calibration: calibration.fit("nuts")])
+def test_what_would_follow_a_stochastic_models_noise_is_refused(action):
+    with pytest.raises(InputError, match="follow the noise of this stochastic model"):
+        action(very_noisy())
+
+
+def test_ctrl_c_does_not_wait_for_the_batches_of_a_slow_model():
+    calls = []
+
+    def slow(times, k=0.5):
+        calls.append(time.sleep(0.002))
+        if len(calls) == 20:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        return decay(times, k)
+
+    with pytest.raises(KeyboardInterrupt):
+        Calibration(Function("m", slow, outputs=["A"], parameters=FREE), data()).fit()
+    assert len(calls) < 2048  # the first batch of one run
+
+
+def test_a_vague_prior_with_draws_too_small_for_a_float():
+    model = Function("m", decay, outputs=["A"], parameters={"k": stats.gamma(0.01, scale=100)}, vectorised=True)
+    fit, k = Calibration(model, data()).fit(), np.linspace(0.1, 2, 2000)
+    density = stats.norm(decay(T, k), 0.2).pdf(VALUES).prod(axis=1) * stats.gamma(0.01, scale=100).pdf(k)
+    assert fit.log_evidence == pytest.approx(np.log(np.trapezoid(density, k)), abs=0.1)
+
+
+def test_a_kept_fit_belongs_to_the_sbml_that_was_read(tmp_path):
+    models = []
+    for start in (3, 4):
+        parts = species("A", 3), parameter("k", 0.5), reaction("R", ["A"], [], f"{start}*k*A")
+        (path := tmp_path / "m.xml").write_text(sbml(*parts))
+        models.append(read_sbml(path, parameters=FREE, engine="roadrunner"))
+    old, new, again = (Calibration(one, data()).likelihood.fingerprint() for one in (*models, models[1].replace()))
+    assert old != new == again
 
 
 def test_a_table_is_looked_up_by_condition():

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Generator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from contextlib import closing
+from contextvars import ContextVar
+from threading import Event
 
 import numpy as np
 
@@ -16,6 +18,8 @@ from metamodel.input_models.batch import OK, Batch, Outcome
 from metamodel.progress import meter
 
 Finished = dict[int, Result]
+STOP = ContextVar[Event | None]("stop", default=None)
+"""Ctrl-C reaches only the main thread. Another that runs batches puts here the event that ends them."""
 
 
 def run_batch(batch: Batch, task: Task) -> Outcome:
@@ -60,6 +64,8 @@ def _round(workers: Workers, queue: deque[int], limit: int | None) -> Generator[
     size = 1
     try:
         while queue or running:
+            if (stop := STOP.get()) and stop.is_set():
+                raise CancelledError
             width = limit or workers.width
             while queue and len(running) < width:
                 # Chunks shrink towards the end, so that the workers finish together.

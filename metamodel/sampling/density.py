@@ -64,6 +64,13 @@ class Density:
             )
         return points, likelihood
 
+    def refuse_noise(self, method: str) -> None:
+        """For a `method` that needs the same likelihood whenever it asks at one point."""
+        points = self.space.draw(8, np.random.default_rng(0))
+        first, second = self.log_likelihood(np.concatenate([points, points])).reshape(2, -1)
+        if not np.allclose(first, second, rtol=1e-6, atol=1e-6):
+            raise InputError(f"{method} would follow the noise of this stochastic model. Fit it with the sampler smc.")
+
     def _counted(self, values: Floats) -> Floats:
         failed = ~(values < np.inf)
         self.evaluations, self.failures = self.evaluations + len(values), self.failures + int(failed.sum())

@@ -10,7 +10,7 @@ from pydantic import Field
 from metamodel.priors.base import Floats
 from metamodel.sampling.density import Density
 from metamodel.sampling.sampler import DRAWS, State
-from metamodel.sampling.started import Started
+from metamodel.sampling.started import PASS, Started
 from metamodel.spec import Whole
 
 
@@ -37,8 +37,10 @@ class Ensemble(Started):
         if step:
             walkers = emcee.State(state["walkers"], state["log_posterior"], copy=True)
         else:
-            points = rng.choice(starts, count, replace=count > len(starts))
-            walkers = emcee.State(points, log_posterior(points)[0])
+            # A stochastic model's likelihood belongs to its draw, and must not be taken again.
+            rows = rng.choice(len(starts), count, replace=count > len(starts))
+            points, likelihood = starts[rows], state[f"{PASS}draws_log_likelihood"][rows]
+            walkers = emcee.State(points, density.space.log_prior(points) + likelihood)
         # The moves are called directly, since emcee's driver prints the walkers whenever a run is stopped.
         model = Model(None, log_posterior, None, np.random.RandomState(rng.integers(2**32, size=4)))
         moves, shares = zip(*mixed_moves(size), strict=True)

@@ -138,6 +138,7 @@ def maximise(
         pool = own if executor is None else as_executor(executor)
         target = target if target.divisible else target.on(executor)
         rough, exact = (Density(one, pool, slots(pool)) for one in (target, target.exact()))
+        exact.refuse_noise("a point estimate")
         used = [rough, exact]
         for level in range(search.rounds):
             size = 2**level * max(64, 4 * len(target.space))

@@ -38,6 +38,7 @@ class Nuts(Started):
 
     def begin(self, density: Density, previous: State | None, effort: int, rng: np.random.Generator) -> State:
         _nutpie()
+        density.refuse_noise("the sampler nuts")
         empty = {"draws": np.zeros((0, len(density.space))), "divergent": 0.0}
         return super().begin(density, previous, effort, rng) | empty
 

@@ -20,6 +20,7 @@ from threadpoolctl import threadpool_limits
 from metamodel import plugins
 from metamodel.batches import UnkeptRunsWarning
 from metamodel.batches.fingerprint import file_digests
+from metamodel.batches.runner import STOP
 from metamodel.batches.workers import as_executor, cores, slots
 from metamodel.diagnostics import Diagnostic
 from metamodel.errors import at
@@ -134,7 +135,8 @@ def _roughness(target: Target, draws: Floats, likelihood: Floats) -> float:
 def _code() -> str:
     """A checkpoint of other code is not resumed."""
     package = Path(__file__).parents[1]
-    files = [file for part in ("sampling", "ode") for file in sorted(package.glob(f"{part}/*.py"))]
+    parts = ("sampling", "calibration", "priors", "formulas", "ode", "compiled")
+    files = [file for part in parts for file in sorted(package.glob(f"{part}/*.py"))]
     return repr([digest for _, digest in file_digests(files)])
 
 
@@ -172,6 +174,7 @@ class _Round:
     def _one(self, index: int, previous: State | None, stop: threading.Event, show: Callable[[float], None]) -> State:
         key = content_key(self.key, repr((self.seed, index)))
         density = Density(self.target, self.executor, self.parts, stop)
+        STOP.set(stop)
         state: State | None = self.store.get(key) if self.store else None
         step, seconds = (int(state["step"]), float(state["seconds"])) if state else (0, 0.0)
         if state:

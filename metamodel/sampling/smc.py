@@ -51,7 +51,7 @@ class Smc(Sampler):
     def advance(self, density: Density, state: State, rng: np.random.Generator) -> State:
         if state["powers"][-1] < 1:
             return _stage(density, state, rng)
-        ended = {key: state[key] for key in (*_FRONTIER, "seen", "powers")} | {"progress": 1.0}
+        ended = {key: state[key] for key in (*_FRONTIER, "seen", "seen_likelihood", "powers")} | {"progress": 1.0}
         if not importance.hopeless(state):
             if not importance.explored(state):
                 state = importance.explore(density, state, rng)

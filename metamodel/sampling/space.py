@@ -7,11 +7,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from metamodel.errors import at
+from metamodel.errors import InputError, at
 from metamodel.priors import LogUniform, Prior, Uniform
 from metamodel.priors.base import Floats
 
 LOG_TEN = math.log(10)
+LARGEST, MOST_BEYOND = 1e300, 0.01
+"""A prior may have that share of its mass beyond this number and its inverse, where floats soon end."""
 
 
 def spans_decades(prior: Prior) -> bool:
@@ -33,6 +35,11 @@ class Space:
         for name, prior in priors.items():
             with at("parameters", name):
                 quartiles.append(prior.quantile([0.25, 0.75]))
+                if spans_decades(prior) and (beyond := prior.cdf(1 / LARGEST) + prior.survival(LARGEST)) > MOST_BEYOND:
+                    raise InputError(
+                        f"{beyond:.0%} of this prior lies below {1 / LARGEST:g} or above {LARGEST:g}, where no model "
+                        "can be run. Give it a 'lower' and an 'upper', or use a log-uniform prior."
+                    )
         self.lower, self.upper = self.coordinates(np.transpose([prior.support for prior in self.priors]))
         self.widths: Floats = np.diff(self.coordinates(np.transpose(quartiles)), axis=0)[0]
         """The interquartile range of each prior."""
@@ -60,6 +67,7 @@ class Space:
     def quantile(self, shares: Floats) -> Floats:
         """The points below whose coordinates lie these shares of the priors."""
         values = np.stack([prior.quantile(shares[..., index]) for index, prior in enumerate(self.priors)], axis=-1)
+        values = np.where(self.logarithmic, values.clip(1 / LARGEST, LARGEST), values)
         return self.coordinates(values).clip(self.lower, self.upper)
 
     def draw(self, count: int, rng: np.random.Generator) -> Floats:

@@ -31,8 +31,9 @@ class Tempering(Started):
         guides = [*np.split(state[f"{PASS}seen"], len(powers) - 1)[:-1], starts]
         memories = [{"sizes": own} for own in state["sizes"]] if step else [{}] * len(guides)
         rungs = [Moves(density, *own, rng) for own in zip(guides, powers[1:], memories, strict=True)]
-        points = state["walkers"] if step else np.concatenate([rng.choice(guide, WALKERS) for guide in guides])
-        chains = Chains(points, *density.log_posterior(points))
+        # A stochastic model's likelihood belongs to its chain, and must not be taken again.
+        points, likelihood = (state["walkers"], state["walkers_likelihood"]) if step else _first(guides, state, rng)
+        chains = Chains(points, density.space.log_prior(points), likelihood)
 
         kept, draws, found, stones = DRAWS // WALKERS // PARTS, [], [], []
         for sweep in range(sweeps := kept * (4 + size)):
@@ -56,7 +57,8 @@ class Tempering(Started):
                 draws.append(chains.points[-WALKERS:])
                 found.append(chains.likelihood[-WALKERS:])
 
-        news = {"walkers": chains.points, "sizes": np.array([own.sizes for own in rungs])}
+        news = {"walkers": chains.points, "walkers_likelihood": chains.likelihood}
+        news["sizes"] = np.array([own.sizes for own in rungs])
         if step >= effort:
             total = np.logaddexp.reduce(np.hstack(stones), axis=1)
             news["stones"] = total = np.logaddexp(total, state["stones"]) if step > effort else total
@@ -67,6 +69,13 @@ class Tempering(Started):
                     new = np.concatenate([state[key].reshape(WALKERS, -1, *new.shape[2:]), new], axis=1)
                 news[key] = new.reshape(-1, *new.shape[2:])
         return news | {"done": (step + 1) / (effort * (PARTS + 1))}
+
+
+def _first(guides: list[Floats], state: State, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    """Where the chains of each rung start, among the points of the pass, and the log likelihood there."""
+    known = [*np.split(state[f"{PASS}seen_likelihood"], len(guides))[:-1], state[f"{PASS}draws_log_likelihood"]]
+    rows = np.concatenate([rng.choice(np.column_stack(own), WALKERS) for own in zip(guides, known, strict=True)])
+    return rows[:, :-1], rows[:, -1]
 
 
 def _swapped(likelihood: Floats, powers: Floats, first: int, rng: np.random.Generator) -> NDArray[np.intp]:

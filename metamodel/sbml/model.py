@@ -24,6 +24,7 @@ from metamodel.sbml.rewriting import with_values
 from metamodel.sbml.source import SbmlWarning, Source
 from metamodel.sbml.translation import Translation, translate
 from metamodel.spec import File, Real
+from metamodel.store import content_key
 
 Part = TypeVar("Part", bound=Described)
 
@@ -207,6 +208,10 @@ class Sbml(OdeModel):
         if derivatives is not False and not isinstance(derivatives, tuple) and self.obstacle:
             raise InputError(f"derivatives need the compiled solver, but {self.obstacle}. Leave them out.")
         return super().chosen_derivatives(derivatives)
+
+    def fingerprint(self) -> str:
+        """The text that was read decides the runs, whatever has become of the file."""
+        return content_key(super().fingerprint(), self.source.text, repr(self.translation.equations))
 
     def run(self, batch: Batch) -> Outcome:
         from metamodel.ode.solver import TooDenseError
