@@ -40,10 +40,16 @@ SOLVERS = {"klu": roadrunner("klu"), "dense": roadrunner("dense"), "amici": Amic
 
 
 class Reference:
-    def __init__(self, file, model, fit, names):
-        table = pd.read_csv(file).set_index(["model", "fit", "parameter"]).sort_index().loc[model, fit].loc[[*names]]
-        self.mean, self.sd = table["log10_mean"].to_numpy(), table["log10_sd"].to_numpy()
+    """The marginals in a table or, given a folder, those of a converged `metamodel run`."""
+
+    def __init__(self, path, model, fit, names):
         self.within, self.log_evidence = np.array(WITHIN[model]), EVIDENCE[model][fit]
+        if path.is_dir():
+            table = pd.read_csv(path / "parameters.csv")
+        else:
+            table = pd.read_csv(path).query("model == @model and fit == @fit")
+        table = table.set_index("parameter").loc[[*names]]
+        self.mean, self.sd = table["log10_mean"].to_numpy(), table["log10_sd"].to_numpy()
 
     def errors(self, guess):
         """The worst error of a mean and of an sd, and that of the evidence, which is NaN if there is none."""
@@ -71,8 +77,8 @@ def our_rounds(calibration, reference, options):
             start, fit, middle = time.perf_counter(), fit_for(rounds=rounds), time.perf_counter()
             total += middle - start - replay
             guess = peers.Guess([(fit.points.mean(axis=0), fit.points.std(axis=0))], fit.log_evidence)
-            yield total, reference.errors(guess), fit
-            if not fit.failure:
+            yield total, (errors := reference.errors(guess)), fit
+            if reference.excess(errors) <= 1 and (options.stop_when_accurate or not fit.failure):
                 return
             start = time.perf_counter()
             fit_for(rounds=rounds)  # what the next call spends on reading these rounds back
@@ -152,12 +158,13 @@ def main():
     parser.add_argument("--multiple", type=float, help="cap each peer at this multiple of our time")
     parser.add_argument("--seconds", type=float, help="cap each peer at this time")
     parser.add_argument("--sampler", default="smc", help="ours")
-    parser.add_argument("--rounds", type=int, default=8, help="the most that ours takes")
+    parser.add_argument("--rounds", type=int, default=6, help="the most that ours takes")
+    parser.add_argument("--stop-when-accurate", action="store_true", help="do not run ours until it converges")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--reference", type=Path, default=reference, help="the table of reference marginals")
+    parser.add_argument("--reference", type=Path, default=reference, help="a table of marginals, or a run's folder")
     options = parser.parse_args()
-    if not options.reference.is_file():
-        parser.error(f"{options.reference} is absent. Name the table with --reference.")
+    if not options.reference.exists():
+        parser.error(f"{options.reference} is absent. Name one with --reference.")
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-2:])
     warnings.simplefilter("ignore", DiagnosticWarning)
     logging.disable(logging.ERROR)
