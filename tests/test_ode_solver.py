@@ -163,7 +163,7 @@ import sys
 import llvmlite.binding as llvm
 from metamodel import Ode, State
 from metamodel.compiled import machine
-from metamodel.ode.generate import _Generator
+from metamodel.ode.generate import Generator
 from metamodel.ode.switches import Switches
 
 llvm.initialize_all_targets(), llvm.initialize_all_asmprinters()
@@ -171,7 +171,7 @@ machine.processor = lambda: ("aarch64-unknown-linux-gnu", "generic", "")
 outputs = {f"f{index}": text for index, text in enumerate(sys.argv[1:])}
 model = Ode("m", parameters={"x0": 0, "n": 0}, states={"x": State("x0", "-n*x")}, outputs=outputs)
 for stiff in (False, True):
-    print(_Generator(Switches(model.equations), ["x0", "n"]).module(list(outputs), stiff)["code"][18])
+    print(Generator(Switches(model.equations), ["x0", "n"]).module(list(outputs), stiff)["code"][18])
 """
 
 

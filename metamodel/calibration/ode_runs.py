@@ -20,7 +20,8 @@ from metamodel.input_models.batch import OK
 from metamodel.input_models.ode_base import OdeModel
 from metamodel.input_models.signal import Floats, Signal
 from metamodel.ode.adjoint import Adjoint, Grid, grid
-from metamodel.ode.solver import Origin, Solution, Solver
+from metamodel.ode.solution import Solution
+from metamodel.ode.solver import Origin, Solver
 
 TOLERANCES = (3e-3, 1e-4, 1e-6, 1e-8)
 """Data are far less precise than a solver. Sampling tries these in turn, and checks each against the model's own."""
