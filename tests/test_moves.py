@@ -75,3 +75,26 @@ def test_a_curved_posterior_in_many_dimensions():
     x, y = np.split(result.draws.reshape(-1, 20), 2, axis=1)
     assert x.std() == pytest.approx(1, abs=0.04)
     assert (y - x**2).std() == pytest.approx(0.3, rel=0.02)
+
+
+class Needle(Target):
+    """Half of the evidence is in a funnel at (4, 4), whose tip is too narrow for chains to meet."""
+
+    space, force_cost = Space({"x": Uniform(-6, 6), "y": Uniform(-6, 6)}), 2.5
+    sds, weights = np.array([1, 0.2, 0.04, 0.01]), np.array([1e-9, 1e-9, 1e-9, 1])
+
+    def log_likelihood(self, points):
+        squares = ((points - 4) ** 2).sum(axis=1, keepdims=True)
+        funnel = np.logaddexp.reduce(np.log(self.weights / self.sds**2) - squares / self.sds**2 / 2, axis=1)
+        return np.logaddexp(funnel, -((points + 2) ** 2).sum(axis=1) / 2) - math.log(2 * math.pi)
+
+    def force(self, points, fineness):
+        steps = 1e-8 * np.eye(2)
+        slopes = [self.log_likelihood(points + step) - self.log_likelihood(points - step) for step in steps]
+        return self.log_likelihood(points), np.transpose(slopes) / 2e-8
+
+
+def test_climbs_find_a_mode_that_no_chain_meets():
+    result = sample(Needle(), rounds=3)
+    assert result.log_evidence == pytest.approx(math.log(2 / 144), abs=0.1)
+    assert (result.draws[..., 0] > 3.9).mean() == pytest.approx(0.5, abs=0.05)

@@ -13,17 +13,21 @@ from metamodel.sampling.moves import Moves
 from metamodel.sampling.population import effective, resampled, thinned, walked
 from metamodel.sampling.sampler import DRAWS, State
 
-FEWEST, MOST = 6, 12
+FEWEST, MOST = 6, 16
 """Explorations."""
 HOPELESS, USABLE, GOOD, EXCELLENT = 1e-3, 0.02, 0.15, 0.4
 """Effective shares of the draws."""
+FEW_PARAMETERS = 30
 EXPLORERS, EM = 96, 30
 
 
 def hopeless(state: State) -> bool:
     """Whether no mixture will follow the posterior."""
-    shares = state["shares"]
-    return bool((len(shares) >= 2 and shares.max() < HOPELESS) or (len(shares) >= FEWEST and shares.max() < USABLE))
+    # With few parameters, a tiny share more often means that a mode has just been found.
+    shares, patience = state["shares"], 2 if state["bulk"].shape[1] > FEW_PARAMETERS else FEWEST
+    if len(shares) > MOST:
+        return True
+    return bool((len(shares) >= patience and shares.max() < HOPELESS) or (len(shares) >= 10 and shares.max() < USABLE))
 
 
 def explored(state: State) -> bool:

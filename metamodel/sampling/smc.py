@@ -11,6 +11,7 @@ from metamodel.diagnostics import Diagnostic
 from metamodel.priors.base import Floats
 from metamodel.sampling import importance
 from metamodel.sampling.agreement import MORE
+from metamodel.sampling.climbing import climbed
 from metamodel.sampling.density import Density
 from metamodel.sampling.moves import Moves
 from metamodel.sampling.population import effective, resampled, thinned, walked
@@ -22,6 +23,8 @@ FAR = 2.0
 """A stage of the first round ends early once its squared steps add up to so many variances, in every coordinate."""
 BURNT = 2
 """Of the long last stage, so many parts are dropped before the `KEPT` ones."""
+CLIMBING = 240
+"""The cost of a step of all climbs."""
 _FRONTIER = ("frontier", "frontier_likelihood")
 
 
@@ -58,7 +61,7 @@ class Smc(Sampler):
                 return state | {"progress": state["progress"] + (1 - state["progress"]) / 8}
             if result := importance.conclude(density, state, rng):
                 return ended | result
-            state = state | {"shares": np.zeros(importance.FEWEST)}
+            return state | {"shares": np.append(state["shares"], 0.0)}
         state = _last_stage(density, state, rng)
         if state["parts"] < BURNT + KEPT:
             return state
@@ -109,6 +112,11 @@ def _stage(density: Density, state: State, rng: np.random.Generator) -> State:
         state[key] = np.concatenate([state[key], thinned(found, DRAWS // 2)])
     if power == 1:
         state["bulk"] = np.concatenate([state["bulk"], thinned(points, DRAWS)])
+        if size <= importance.FEW_PARAMETERS and (cost := density.target.force_cost) < math.inf:
+            starts = rng.choice(state["seen"][: 2 * DRAWS], max(32, int(CLIMBING / cost)))
+            spread = Moves(density, moves.population, 1.0, state, rng)
+            for key, found in zip(_FRONTIER, walked(spread, *climbed(density, starts), 60, 8), strict=True):
+                state[key] = np.concatenate([state[key], found])
     return state | {"points": points, "likelihood": likelihood, "powers": powers, "log_evidence": evidence}
 
 

@@ -1,0 +1,48 @@
+"""Many climbs at once, each to the top of the mode that it starts below."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from metamodel.priors.base import Floats
+from metamodel.sampling.density import Density
+
+STEPS, FINENESS = 60, 16
+NEGLIGIBLE = 20.0
+"""A top that is so far below the highest, in log density, is dropped."""
+
+
+def climbed(density: Density, points: Floats) -> tuple[Floats, Floats]:
+    """Where BFGS steps within a trust radius lead, with the log likelihoods there. Lengths are in prior widths.
+
+    A narrow mode holds few of a tempered pass's chains, and may lose them all, but its basin can still be wide.
+    """
+    space, (count, size) = density.space, points.shape
+
+    def measured(at: Floats) -> tuple[Floats, Floats, Floats]:
+        likelihood, slopes = density.force(at, FINENESS)
+        slopes = np.nan_to_num((slopes + space.prior_gradient(at)) * space.widths, nan=0, posinf=0, neginf=0)
+        pressed = ((at <= space.lower) & (slopes < 0)) | ((at >= space.upper) & (slopes > 0))
+        return likelihood + space.log_prior(at), likelihood, np.where(pressed, 0.0, slopes)
+
+    height, likelihood, slopes = measured(points)
+    inverse, radius = np.tile(np.eye(size), (count, 1, 1)), np.full(count, 0.1)
+    with np.errstate(all="ignore"):
+        for _ in range(STEPS):
+            step = np.nan_to_num((inverse @ slopes[..., None])[..., 0])
+            length = np.linalg.norm(step, axis=1) + 1e-300
+            new = (points + step * np.minimum(1, radius / length)[:, None] * space.widths).clip(
+                space.lower, space.upper
+            )
+            new_height, new_likelihood, new_slopes = measured(new)
+            moved, change = (new - points) / space.widths, slopes - new_slopes
+            curvature = (moved * change).sum(axis=1)[:, None, None]
+            turn = np.eye(size) - moved[..., None] * change[:, None] / curvature
+            updated = turn @ inverse @ turn.transpose(0, 2, 1) + moved[..., None] * moved[:, None] / curvature
+            inverse = np.where((curvature > 0) & np.isfinite(updated).all(axis=(1, 2), keepdims=True), updated, inverse)
+            up = new_height > height
+            radius = np.where(up, np.minimum(2 * radius, 0.5), 0.4 * np.minimum(radius, length))
+            height, likelihood = np.where(up, new_height, height), np.where(up, new_likelihood, likelihood)
+            points, slopes = np.where(up[:, None], new, points), np.where(up[:, None], new_slopes, slopes)
+    high = height >= height.max() - NEGLIGIBLE
+    return points[high], likelihood[high]
