@@ -73,7 +73,7 @@ class Agree(Coupler):
 
 def _shared_clock(members: list[Series]) -> Clock | None:
     """The slices of the coarsest clock that every member covers. Of equal steps, the later start is taken."""
-    clocks = list(dict.fromkeys(member.clock for member in members if member.clock))
+    clocks = list(dict.fromkeys(member.stated for member in members if member.stated))
     if len(clocks) < 2:
         return next(iter(clocks), None)
 

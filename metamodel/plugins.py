@@ -1,4 +1,4 @@
-"""Kinds of model, couplers, samplers and studies are found through entry points, the built-in ones like any other."""
+"""Kinds of model, couplers, surrogates, samplers and studies are found through entry points, built-in ones too."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 from metamodel.errors import InputError, unknown
 
-GROUPS = {"models": "kind of model", "couplers": "kind of coupler", "samplers": "sampler", "studies": "study"}
+GROUPS = {"models": "kind of model", "couplers": "kind of coupler", "surrogates": "kind of surrogate", "samplers": "sampler", "studies": "study"}
 
 
 @cache

@@ -110,6 +110,13 @@ def _spread(value: object) -> Formula:
     return result
 
 
+def _trust(value: object) -> float:
+    share = {"two-way": 1.0, "one-way": 0.0}.get(value, value) if isinstance(value, str) else value
+    if isinstance(share, bool) or not isinstance(share, int | float) or not 0 <= share <= 1:
+        raise InputError(f"expected 'two-way', 'one-way' or a weight between 0 and 1, but got {value!r:.60}.")
+    return float(share)
+
+
 def _unit(text: str) -> str:
     parse_unit(text)
     return text
@@ -129,5 +136,6 @@ Real = Annotated[float, BeforeValidator(_real)]
 Whole = Annotated[int, BeforeValidator(_real)]
 Expression = Annotated[Formula, PlainValidator(formula), PlainSerializer(_written)]
 Spread = Annotated[Formula, PlainValidator(_spread), PlainSerializer(_written)]
+Trust = Annotated[float, PlainValidator(_trust)]
 Unit = Annotated[str, BeforeValidator(lambda value: "1" if value == 1 else value), AfterValidator(_unit)]
 File = Annotated[Path, AfterValidator(_located)]

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from metamodel.errors import InputError
+from metamodel.formulas.computed import Computed
 from metamodel.formulas.tree import Call, Formula, Name, Number
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -63,7 +64,7 @@ def quantities(formula: Formula) -> list[Number]:
 def substitute(formula: Formula, replace: Callable[[Name], Formula]) -> Formula:
     """The formula with ``replace(name)`` in place of each name."""
     if isinstance(formula, Call):
-        return Call(formula.function, tuple(substitute(argument, replace) for argument in formula.arguments))
+        return formula.of(tuple(substitute(argument, replace) for argument in formula.arguments))
     return replace(formula) if isinstance(formula, Name) else formula
 
 
@@ -85,6 +86,8 @@ def linear_form(formula: Formula, variables: Container[str]) -> dict[Name | None
         return {formula: ONE}
     if not isinstance(formula, Call):
         return {None: formula}
+    if isinstance(formula, Computed):
+        raise NonlinearError(f"{formula!s:.80} comes from a model that runs, and is not linear in its variables.")
     forms = [linear_form(argument, variables) for argument in formula.arguments]
     constant = [form.keys() == {None} for form in forms]
     if all(constant):

@@ -89,6 +89,10 @@ class Call(Formula):
     function: str
     arguments: tuple[Formula, ...]
 
+    def of(self, arguments: tuple[Formula, ...]) -> Call:
+        """The same function of other arguments."""
+        return Call(self.function, arguments)
+
     def __str__(self) -> str:
         if self.function not in BINDING:
             return f"{self.function}({', '.join(map(str, self.arguments))})"

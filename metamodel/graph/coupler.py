@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from metamodel.errors import Place
 from metamodel.graph.factor import Factor
 from metamodel.graph.scope import Scope
-from metamodel.spec import Spec
+from metamodel.spec import Spec, Trust
 
 
 class Coupler(Spec):
@@ -20,6 +20,8 @@ class Coupler(Spec):
     name: str = ""
     """What reports call it, in place of its kind and variables."""
     doc: str = ""
+    trust: Trust = 1.0
+    """The weight of the information that flows back through it."""
 
     @abstractmethod
     def factors(self, scope: Scope, place: Place) -> Iterable[Factor]:

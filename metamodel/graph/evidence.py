@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from metamodel.errors import InputError, Place, at
 from metamodel.formulas import FormulaLike, Name, Number
-from metamodel.graph.factor import Factor, Origin
+from metamodel.graph.factor import Factor, Origin, distinct
+from metamodel.graph.graph import Graph
 from metamodel.graph.readings import Readings
 from metamodel.graph.scope import Scope
 from metamodel.spec import Reference, Spread
@@ -58,3 +61,19 @@ class Evidence(Readings):
         label = self.name or f"evidence on {series.name}" + (f" ({self.file.name})" if self.file else "")
         origin = Origin("evidence", label, (series.name,), place)
         return scope.checked(Factor(origin, None, Name(series.name), sd, series.clock, positions, data.values, data.sd))
+
+
+def as_evidence(given: Any) -> Evidence:
+    """An entry of a metamodel's `evidence`."""
+    if not isinstance(given, Evidence | dict):
+        raise InputError(f"should be a mapping of keys to values, but is {given!r:.60}.")
+    return given if isinstance(given, Evidence) else Evidence(**given)
+
+
+def with_evidence(graph: Graph, evidence: Iterable[Evidence], start: int = 0) -> Graph:
+    """The graph with more evidence, whose first entry has the index `start` in the metamodel."""
+    factors = list(graph.factors)
+    for index, entry in enumerate(evidence, start):
+        with at("evidence", index):
+            factors += distinct([entry.factor(Scope(graph), ("evidence", index))], factors)
+    return replace(graph, factors=tuple(factors))

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 from metamodel.errors import InputError, Place
 from metamodel.formulas import Formula, Name, Number, names
 from metamodel.networks import Clock, Variable
+from metamodel.priors import Prior
 
 REFERENCES = "ref"
 FLAT = Number(math.inf)
@@ -23,7 +25,8 @@ FLAT = Number(math.inf)
 class Series:
     """A variable in the joint graph: one node for each slice of its clock, or a single one if it has no clock.
 
-    A `hidden` series is a coupler's working variable, which no result shows.
+    A `hidden` series is a working variable, which no result shows. Its clock may be `refinement` times finer than the
+    one that the user stated.
     """
 
     name: str
@@ -31,6 +34,12 @@ class Series:
     clock: Clock | None
     start: int
     hidden: bool = False
+    refinement: int = 1
+
+    @property
+    def stated(self) -> Clock | None:
+        """The clock whose slices a coupler's noise, lags and lists of values count."""
+        return self.clock and self.clock.finer(1 / self.refinement)
 
     @property
     def model(self) -> str:
@@ -81,6 +90,10 @@ class Factor:
     ``values ~ N(mean, sd)``. Entries of `sds` that are not NaN take the place of `sd`. A `check` is no part of the
     density: it is an observation that should hold if nothing is in conflict, except where the formula `void`, of
     constants and time, is not 0.
+
+    A conditional with a `prior` has that, which its mean and sd only resemble. An observation may have other `noise`,
+    of which `sd` is the scale, and a `power`. With the noise ``"term"``, its `mean` is itself a log likelihood, of
+    static variables.
     """
 
     origin: Origin
@@ -93,6 +106,10 @@ class Factor:
     sds: NDArray[np.float64] | None = None
     check: bool = False
     void: Formula | None = None
+    prior: Prior | None = None
+    noise: Literal["normal", "student-t", "laplace", "term"] = "normal"
+    freedom: float = 3.0
+    power: float = 1.0
 
     @cached_property
     def structure(self) -> str:
@@ -125,3 +142,14 @@ class Factor:
         if series.clock.outside(positions).any():
             raise InputError(f"{series.name} runs {series.clock}, but is needed {self.clock}. Make its clock longer.")
         return positions
+
+
+def distinct(new: list[Factor], earlier: Sequence[Factor]) -> list[Factor]:
+    """Reports tell sources apart by their labels, so one that repeats another also gives its place."""
+    taken = {factor.origin.label for factor in earlier}
+    return [
+        replace(factor, origin=replace(origin, label=f"{origin.label} ({'.'.join(map(str, origin.place))})"))
+        if (origin := factor.origin).label in taken
+        else factor
+        for factor in new
+    ]

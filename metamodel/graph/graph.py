@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from metamodel.errors import InputError, at, unknown
+from metamodel.errors import InputError, Place, at, unknown
 from metamodel.formulas import Formula, Name, Number, evaluate, substitute
 from metamodel.graph.factor import FLAT, REFERENCES, Factor, Series
 from metamodel.networks import Clock, Switch
@@ -35,6 +35,9 @@ class Graph:
 
     `own` holds the conditionals as the surrogates declare them, before couplers replace any. `memo` is shared by
     graphs that differ only in numbers or evidence: an engine keeps there what it can use again.
+
+    `trust` is that of each model and coupler, by its place, where it is below 1. `copies` gives, for each condition of
+    the evidence, the series that stands in it for each that it changes.
     """
 
     clock: Clock | None
@@ -45,6 +48,8 @@ class Graph:
     constants: dict[str, float]
     switches: dict[str, Switch]
     memo: dict[Any, Any] = field(default_factory=dict)
+    trust: dict[Place, float] = field(default_factory=dict)
+    copies: dict[str, dict[str, str]] = field(default_factory=dict)
 
     def __getitem__(self, variable: str | Name) -> Series:
         name = variable.name if isinstance(variable, Name) else str(variable).replace("`", "")
@@ -176,11 +181,11 @@ class Graph:
         """The surrogates with no references, couplers or evidence. Every node keeps its place."""
         defined = {factor.target for factor in self.own}
         blank = (
-            replace(factor, mean=Number(0.0), sd=FLAT, values=None, sds=None)
+            replace(factor, mean=Number(0.0), sd=FLAT, values=None, sds=None, prior=None)
             for factor in self.factors
             if factor.target and factor.target not in defined
         )
-        return replace(self, factors=(*self.own, *blank), checks=())
+        return replace(self, factors=(*self.own, *blank), checks=(), trust={})
 
     def with_shadows(self) -> tuple[Graph, Mapping[str, str]]:
         """Add a copy of each surrogate that runs on the joint graph's inputs. Also returns the name of each copy."""

@@ -11,9 +11,9 @@ from pydantic import Field, PlainValidator, model_validator
 
 from metamodel.errors import InputError, at, unknown
 from metamodel.formulas import Name
-from metamodel.graph.compile import compile_graph, with_evidence, with_numbers
+from metamodel.graph.compile import compile_graph, with_numbers
 from metamodel.graph.coupler import Coupler
-from metamodel.graph.evidence import Evidence
+from metamodel.graph.evidence import Evidence, as_evidence, with_evidence
 from metamodel.graph.factor import REFERENCES
 from metamodel.graph.graph import Graph
 from metamodel.graph.readings import readings
@@ -72,7 +72,7 @@ class Metamodel(Spec):
     models: Annotated[dict[str, InputModel], PlainValidator(as_models)]
     references: dict[Label, Variable] = Field(default_factory=dict)
     couplers: tuple[Annotated[Coupler, PlainValidator(_coupler)], ...] = ()
-    evidence: tuple[Evidence, ...] = ()
+    evidence: tuple[Annotated[Evidence, PlainValidator(as_evidence)], ...] = ()
 
     if TYPE_CHECKING:
 

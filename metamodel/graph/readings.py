@@ -76,8 +76,8 @@ class Readings(Spec):
         table = self.values or self._table
         if table is None:
             assert isinstance(self.value, Number)
-            table = Dataset(np.full(series.count, self.value.value), unit=self.value.unit)
-        clock, unit, mass = series.clock, series.variable.unit, series.variable.grams_per_mole
+            table = Dataset(np.full(series.stated.count if series.stated else 1, self.value.value), unit=self.value.unit)
+        clock, unit, mass = series.stated, series.variable.unit, series.variable.grams_per_mole
         if clock is None and table.times is not None:
             fix = "Give a 'value', or a list" + ("" if series.variable.static else "; or add a clock ('time')")
             raise InputError(f"{series.name} is static, so its values have no times. {fix}.")

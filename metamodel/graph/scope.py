@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from metamodel.errors import InputError, at, unknown
-from metamodel.formulas import Formula, Name, Number, names, quantities
+from metamodel.formulas import Formula, Name, Number, names, quantities, substitute
 from metamodel.formulas.dimensions import Measured, measure
 from metamodel.formulas.units import parse_unit
 from metamodel.graph.factor import FLAT, REFERENCES, Factor, Origin, Series
@@ -31,10 +31,12 @@ class Scope:
     def __getitem__(self, name: str) -> Series:
         return self.graph[name]
 
-    def declare(self, name: str, variable: Variable, clock: Clock | None, *, hidden: bool = False) -> Series:
+    def declare(
+        self, name: str, variable: Variable, clock: Clock | None, *, hidden: bool = False, refinement: int = 1
+    ) -> Series:
         """Add a variable to the graph."""
-        start = self.graph.size if self.graph.series else 0
-        self.graph.series[name] = series = Series(name, variable, None if variable.static else clock, start, hidden)
+        start, clock = self.graph.size if self.graph.series else 0, None if variable.static else clock
+        self.graph.series[name] = series = Series(name, variable, clock, start, hidden, refinement if clock else 1)
         if series.nodes.stop > MAX_NODES:
             raise InputError(f"variables times slices come to more than {MAX_NODES:,}. Use a coarser or shorter clock.")
         return series
@@ -83,6 +85,9 @@ class Scope:
             raise InputError(
                 f"{target.name} has no slices, so it has no 'first'. Remove that, or add a clock ('time')."
             )
+        if origin.kind != "model" and (times := target.refinement) > 1:
+            stretched = [(_stretched(mean, times), sd) for mean, sd in phases]
+            phases = [*(phase for phase in stretched[:-1] for _ in range(times)), stretched[-1]]
         return [
             self.checked(Factor(origin, target.name, mean, sd, target.clock, positions))
             for (mean, sd), positions in zip(phases, self.split(target, len(phases)), strict=False)
@@ -127,3 +132,7 @@ class Scope:
 
     def _measured(self, series: Series, symbol: Name) -> Measured:
         return Measured(symbol, parse_unit(series.variable.unit), series.name, series.variable.grams_per_mole)
+
+
+def _stretched(formula: Formula, times: int) -> Formula:
+    return substitute(formula, lambda symbol: Name(symbol.name, symbol.lag * times))

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from metamodel.spec import Label, Spec
+from metamodel.spec import Label, Spec, Trust
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -25,6 +25,8 @@ class InputModel(Spec):
 
     name: Label
     doc: str = ""
+    trust: Trust = 1.0
+    """In a metamodel, the weight of what this model and its data tell the others."""
 
     @property
     @abstractmethod

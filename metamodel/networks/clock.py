@@ -39,6 +39,10 @@ class Clock(Spec):
         decimals = max(-int(Decimal(repr(number)).as_tuple().exponent) for number in (self.start, self.step))
         return np.asarray(times.round(decimals)) if 0 <= decimals < 15 else times
 
+    def finer(self, times: float) -> Clock:
+        """The same span with so many times as many steps."""
+        return self if times == 1 else self.replace(step=self.step / times, count=round((self.count - 1) * times) + 1)
+
     def positions(self, times: ArrayLike, unit: str | None = None) -> NDArray[np.float64]:
         """Where the times lie, counted in slices. One within rounding of a slice is on it."""
         scaled = np.asarray(times, dtype=float) * (conversion(unit, self.unit) if unit else 1.0)

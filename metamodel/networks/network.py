@@ -155,7 +155,7 @@ class Network(InputModel):
             if name in switches:
                 switches[name] = switches[name].replace(value=value)
             else:
-                variables[name] = variables[name].replace(mean=float(value), sd=0, first=(), static=True)
+                variables[name] = variables[name].replace(mean=float(value), sd=0, prior=None, first=(), static=True)
         return self.replace(variables=variables, switches=switches)
 
     def simulate(

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, model_validator
+from pydantic import BeforeValidator, SerializeAsAny, model_validator
 
 from metamodel.errors import InputError, Place
 from metamodel.formulas import Formula, Number
 from metamodel.formulas.units import conversion
+from metamodel.priors import Prior, as_prior
 from metamodel.spec import Expression, Real, Spec, Spread, Unit
 
 Role = Literal["parameter", "input", "output"]
@@ -31,11 +32,13 @@ class Variable(Spec):
     """A variable that is normal, given those in its `mean`. An `sd` of 0 makes it deterministic.
 
     `lower` and `upper` state the physical range and do not truncate. `calibrated` says that the distribution came
-    from data, which a coupler must then not discard. `molar_mass` is in g/mol unless it has a unit.
+    from data, which a coupler must then not discard. `molar_mass` is in g/mol unless it has a unit. A `prior` of
+    any family takes the place of the mean and sd, and makes the variable static.
     """
 
     mean: Expression | None = None
     sd: Spread | None = None
+    prior: Annotated[SerializeAsAny[Prior], BeforeValidator(as_prior)] | None = None
     first: First = ()
     static: bool = False
     role: Role = "output"
@@ -46,10 +49,21 @@ class Variable(Spec):
     molar_mass: Expression | None = None
     calibrated: bool = False
 
+    if TYPE_CHECKING:
+
+        def __init__(self, **fields: Any) -> None: ...
+
+    @model_validator(mode="before")
+    @classmethod
+    def _static_with_prior(cls, fields: Any) -> Any:
+        return {"static": True, **fields} if isinstance(fields, dict) and fields.get("prior") is not None else fields
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         missing = [name for name in ("mean", "sd") if getattr(self, name) is None]
-        if missing and not (self.role == "input" and len(missing) == 2 and not self.first):
+        if self.prior and not (len(missing) == 2 and self.static):
+            raise InputError("a variable with a prior is static, and has no mean or sd. Remove those.", ("prior",))
+        if missing and not self.prior and not (self.role == "input" and len(missing) == 2 and not self.first):
             raise InputError(
                 f"{missing[0]!r} is missing. Give a mean and an sd (0 is deterministic); only an input needs neither."
             )
@@ -73,7 +87,13 @@ class Variable(Spec):
 
     @property
     def phases(self) -> list[Phase]:
-        """The conditional in each slice that `first` covers, then in all the rest. Empty if there is none."""
+        """The conditional in each slice that `first` covers, then in all the rest. Empty if there is none.
+
+        A prior gives the normal that has its median and the width of its central 68%.
+        """
+        if self.prior:
+            low, middle, high = self.prior.quantile([0.158655253931457, 0.5, 0.841344746068543]).tolist()
+            return [((), Number(middle), Number((high - low) / 2))]
         return phases(self.mean, self.sd, self.first) if self.mean is not None else []
 
 

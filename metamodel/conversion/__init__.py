@@ -1,0 +1,1 @@
+"""From a model that runs to a network that stands for it."""

@@ -1,0 +1,69 @@
+"""What a surrogate is to stand for, and the runs that it learns from."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from metamodel.input_models.signal import Floats
+from metamodel.input_models.simulator import Simulator
+from metamodel.networks import Clock
+from metamodel.sampling.space import spans_decades
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """From some `parameters`, and `inputs` that are linear between the slices of the `clock`, to some `outputs`.
+
+    All else keeps the value that it has in the `model`. The `static` outputs have no slices. The clock is in the
+    model's unit of time.
+    """
+
+    model: Simulator
+    clock: Clock | None
+    parameters: tuple[str, ...]
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    static: frozenset[str] = frozenset()
+    stochastic: bool = False
+    """Whether two runs at the same values differ."""
+
+    @property
+    def logarithmic(self) -> NDArray[np.bool_]:
+        """Which of the parameters are best seen on a logarithmic scale."""
+        priors = (self.model.parameters[name].prior for name in self.parameters)
+        return np.array([prior is not None and spans_decades(prior) for prior in priors], dtype=bool)
+
+
+@dataclass(frozen=True, eq=False)
+class Runs:
+    """Runs that succeeded. Each array has them along its first axis."""
+
+    parameters: Floats
+    """By run and parameter."""
+    inputs: Floats
+    """By run, input and slice."""
+    outputs: dict[str, Floats]
+    """Each by run and, unless it is static, by slice."""
+    focus: NDArray[np.bool_]
+    """The runs among which the posterior lies, so that the error matters most. At first these are all."""
+
+    def __len__(self) -> int:
+        return len(self.parameters)
+
+    def __getitem__(self, rows: Any) -> Runs:
+        outputs = {name: values[rows] for name, values in self.outputs.items()}
+        return Runs(self.parameters[rows], self.inputs[rows], outputs, self.focus[rows])
+
+    @staticmethod
+    def joined(parts: Sequence[Runs]) -> Runs:
+        """All the runs of the parts, in turn."""
+        parameters, inputs, focus = (
+            np.concatenate([getattr(part, key) for part in parts]) for key in ("parameters", "inputs", "focus")
+        )
+        outputs = {name: np.concatenate([part.outputs[name] for part in parts]) for name in parts[0].outputs}
+        return Runs(parameters, inputs, outputs, focus)
