@@ -1,0 +1,34 @@
+"""An ODE as its own dynamic network, with nothing learned."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import ClassVar
+
+import numpy as np
+
+from metamodel.conversion.kind import Kind, State
+from metamodel.conversion.task import Runs, Task
+from metamodel.input_models.ode_base import OdeModel
+from metamodel.networks import Variable
+from surrogates.ode_solved import loosest_rtol, solved_variables
+
+
+class OwnEquations(Kind):
+    """The model's own equations. If no input varies, the solver runs them."""
+
+    rank: ClassVar[float] = 0
+    learned: ClassVar[bool] = False
+
+    def objection(self, task: Task) -> str:
+        if not isinstance(task.model, OdeModel):
+            return "the model is not an ODE"
+        if task.clock is None or task.static:
+            return "an ODE needs a clock"
+        return "its inputs vary" if task.inputs else ""
+
+    def fit(self, task: Task, runs: Runs, tolerance: Mapping[str, float], rng: np.random.Generator) -> State:
+        return {"rtol": np.array(loosest_rtol(task, runs, tolerance))}
+
+    def variables(self, task: Task, state: State) -> dict[str, Variable]:
+        return solved_variables(task, float(state["rtol"]))
