@@ -34,7 +34,7 @@ class Noise:
         for rows, family, freedom, log_base in self.parts:
             # The density is that of the value as it was given, so that evidence can be compared between scales.
             stretch = log_base * self.observed[rows] + math.log(log_base or 1)
-            self._constants[rows] = _log_peak(family, freedom) - np.where(self.raw[rows], stretch, 0.0)
+            self._constants[rows] = log_peak(family, freedom) - np.where(self.raw[rows], stretch, 0.0)
 
     def from_given(self, values: Floats) -> Floats:
         """Values as the data sets give them, on the scale of the noise."""
@@ -94,7 +94,8 @@ class Noise:
         return centre + sd * z
 
 
-def _log_peak(family: str, freedom: float) -> float:
+def log_peak(family: str, freedom: float) -> float:
+    """The log density of standard noise at 0."""
     if family == "student-t":
         return math.lgamma((freedom + 1) / 2) - math.lgamma(freedom / 2) - math.log(freedom * math.pi) / 2
     return -math.log(2) if family == "laplace" else -math.log(2 * math.pi) / 2

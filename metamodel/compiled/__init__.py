@@ -19,17 +19,18 @@ _OPTIONS = {"cache": True, "error_model": "numpy", "nogil": True, "fastmath": {"
 
 
 @cache
-def source_digest() -> str:
-    """Of all the files that kernels and generated code are made from."""
-    package, parts = Path(__file__).parents[1], ("compiled", "formulas", "inference/exact", "ode")
-    files = (file for part in parts for file in sorted(package.glob(f"{part}/*.py")))
+def source_digest(*folders: Path) -> str:
+    """Of the files in this folder and those, or by default in all that generated code is made from."""
+    package = Path(__file__).parents[1]
+    every = [package / "compiled", *(folders or [package / "formulas", package / "ode"])]
+    files = (file for folder in every for file in sorted(folder.glob("*.py")))
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:16]
 
 
 def _jit(function: Kernel, **options: bool) -> Kernel:
-    # numba renews a cached kernel only when its own file changes, though it holds code from others too.
-    usual = numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = str(Path(usual or Path(__file__).with_name("__pycache__"), source_digest()))
+    # numba renews a cached kernel only when its own file changes, though it holds code from its neighbours.
+    usual, digest = numba.config.CACHE_DIR, source_digest(Path(function.__code__.co_filename).parent)
+    numba.config.CACHE_DIR = str(Path(usual or Path(__file__).with_name("__pycache__"), digest))
     try:
         return cast(Kernel, numba.njit(**_OPTIONS, **options)(function))
     finally:

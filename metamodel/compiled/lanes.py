@@ -11,6 +11,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
 LANES = 8
@@ -86,6 +87,28 @@ def zero_below(_: Any, value: Any, limit: Any) -> Any:
         return builder.select(builder.fcmp_ordered("<", *sizes), _VECTOR(None), values[0])
 
     return _lanes(value, limit), emit
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def finite(_: Any, value: Any) -> Any:
+    """The value, with 0 in the lanes where it is no number, or too large to be squared."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        within = builder.fcmp_ordered("<", _magnitude(builder, values[0]), _VECTOR([1e100] * LANES))
+        return builder.select(within, values[0], _VECTOR(None))
+
+    return _lanes(value), emit
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def root(_: Any, value: Any) -> Any:
+    """The square root."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        signature = ir.FunctionType(_VECTOR, [_VECTOR])
+        return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.sqrt.v{LANES}f64"), values)
+
+    return _lanes(value), emit
 
 
 @intrinsic  # type: ignore[untyped-decorator]

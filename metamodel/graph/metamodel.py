@@ -140,11 +140,11 @@ class Metamodel(Spec):
             changes.setdefault(network.name, {})[local] = value
         return self._with_networks({name: self.surrogates[name].with_constants(new) for name, new in changes.items()})
 
-    def infer(self) -> Posterior:
+    def infer(self, *, seed: int = 0, engine: str | None = None) -> Posterior:
         """The joint posterior of all variables."""
         from metamodel.inference import infer
 
-        return infer(self)
+        return infer(self, seed, engine)
 
     def scan(
         self, variable: str | Name, over: Mapping[str | Name, ArrayLike], *, time: float | None = None

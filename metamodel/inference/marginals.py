@@ -34,6 +34,11 @@ class Marginals:
             self.weights[:, index] if self.weights.ndim > 1 else self.weights, self.means[:, index], self.sds[:, index]
         )
 
+    @property
+    def is_normal(self) -> bool:
+        """Whether each is one normal."""
+        return len(self.weights) == 1
+
     def _average(self, values: Floats) -> Floats:
         return np.asarray(values[0] if len(values) == 1 else np.einsum("k...,k...->...", self.weights, values))
 
@@ -77,6 +82,9 @@ class Marginals:
             return np.array([self.quantile(one) for one in np.asarray(probability).tolist()])
         if not (isinstance(probability, float | int | np.floating) and 0 <= probability <= 1):
             raise InputError(f"a probability lies between 0 and 1, but got {probability!r:.60}. For 95%, give 0.95.")
+        return self._quantile(probability)
+
+    def _quantile(self, probability: float) -> Floats:
         candidates = self.means + self.sds * ndtri(probability)
         low, high = candidates.min(0), candidates.max(0)
         for _ in range(60 if len(self.weights) > 1 else 0):
@@ -84,6 +92,11 @@ class Marginals:
             below = self.cdf(middle) < probability
             low, high = np.where(below, middle, low), np.where(below, high, middle)
         return np.asarray(high)
+
+    def cuts(self) -> Floats:
+        """Points between which each density changes little, along a first axis."""
+        steps = np.linspace(-5, 5, 121).reshape(-1, *[1] * self.means.ndim)
+        return np.concatenate([*(self.means + self.sds * steps), np.nextafter(self.means, -np.inf)])
 
     @quietly
     def overlap(self, other: Marginals) -> Floats:
@@ -95,13 +108,10 @@ class Marginals:
         if self.means[0].size > 20_000 and self.means.ndim == 2:  # keeps the grids small
             parts = [slice(start, start + 20_000) for start in range(0, self.means.shape[1], 20_000)]
             return np.concatenate([self[part].overlap(other[part]) for part in parts])
-        if len(self.weights) == len(other.weights) == 1:
+        if self.is_normal and other.is_normal:
             cuts = _crossings(self.mean, self.sd, other.mean, other.sd)
         else:
-            steps = np.linspace(-5, 5, 121).reshape(-1, *[1] * self.means.ndim)
-            grids = [np.concatenate(one.means + one.sds * steps) for one in (self, other)]
-            points = [np.nextafter(one.means, -np.inf) for one in (self, other)]
-            cuts = np.concatenate([*grids, *points])
+            cuts = np.concatenate([self.cuts(), other.cuts()])
         cuts = np.sort(cuts, axis=0)
         masses = [np.diff(one.cdf(cuts), axis=0, prepend=0.0, append=1.0) for one in (self, other)]
         same = (self.sd == 0) & (other.sd == 0) & np.isclose(self.mean, other.mean, rtol=1e-10, atol=0)

@@ -17,7 +17,7 @@ from metamodel.errors import InputError, unknown
 from metamodel.formulas import Name
 from metamodel.graph import Metamodel
 from metamodel.inference import baselines, tables
-from metamodel.inference.exact import ExactSolution
+from metamodel.inference.engines import solve
 from metamodel.inference.joint import Joint
 from metamodel.inference.labels import all_nodes, labelled
 from metamodel.inference.marginals import Marginals
@@ -32,9 +32,9 @@ if TYPE_CHECKING:
     from metamodel.report import Section
 
 
-def infer(metamodel: Metamodel) -> Posterior:
+def infer(metamodel: Metamodel, seed: int = 0, engine: str | None = None) -> Posterior:
     """Solve a metamodel with the cheapest engine that is right for it."""
-    posterior = Posterior(metamodel, ExactSolution(metamodel.graph))
+    posterior = Posterior(metamodel, solve(metamodel.graph, seed, engine))
     if posterior.solution.suspect and posterior.failure:
         warnings.warn(posterior.failure, DiagnosticWarning, stacklevel=3)
     return posterior
@@ -62,7 +62,7 @@ class Posterior:
     @cached_property
     def same_inputs(self) -> Marginals:
         """Like `after`, for each surrogate alone but under the inputs that it has in the metamodel."""
-        return baselines.under_same_inputs(self.graph)
+        return baselines.under_same_inputs(self.solution)
 
     @property
     def log_evidence(self) -> float:

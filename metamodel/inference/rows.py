@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from metamodel.errors import InputError, at
+from metamodel.errors import InputError
 from metamodel.formulas import Formula, NonlinearError, Number, evaluate, linear_form, names
 from metamodel.graph import Factor, Graph
 from metamodel.graph.factor import FLAT
@@ -52,8 +52,10 @@ class Rows:
         for index, factor in enumerate(graph.factors):
             for symbol in factor.reads:
                 self._readers.setdefault(symbol.name, []).append(index)
-            with at(*factor.origin.place):
+            try:
                 self.bands.append(self._band(graph, factor, pattern))
+            except InputError as error:
+                raise type(error)(error.message, factor.origin.place) from None
         self.entry_row, self.entry_node = map(np.concatenate, zip(*pattern, strict=True))
 
     def _band(self, graph: Graph, factor: Factor, pattern: list[tuple[NDArray[np.int32], NDArray[np.int32]]]) -> Band:

@@ -10,12 +10,14 @@ from numpy.typing import NDArray
 
 from metamodel.diagnostics import Diagnostic as Diagnostic
 from metamodel.errors import InputError
+from metamodel.graph import Graph
 from metamodel.inference.marginals import Floats, Marginals
 
 
 class Solution(Protocol):
     """A posterior as a mixture, whose components each have one state of every switch."""
 
+    graph: Graph
     engine: str
     states: list[dict[str, str]]
     marginals: Marginals

@@ -108,7 +108,7 @@ def out_of_range(posterior: Posterior) -> pd.DataFrame:
         for side, sign, bound in (("lower", -1, variable.lower), ("upper", 1, variable.upper)):
             if bound is None:
                 continue
-            beyond = 1 - Marginals(after.weights, sign * after.means, after.sds).cdf(sign * bound)
+            beyond = 1 - after.cdf(bound) if sign > 0 else after.cdf(np.nextafter(bound, -np.inf))
             if len(found := np.flatnonzero(beyond > OUTSIDE_LIMIT)):
                 worst = found[np.lexsort((sign * after.mean[found], beyond[found].round(9)))[-1]]
                 span = (*series.times[found[[0, -1]]], len(found))

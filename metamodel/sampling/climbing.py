@@ -8,6 +8,8 @@ from metamodel.priors.base import Floats
 from metamodel.sampling.density import Density
 
 STEPS, FINENESS = 60, 16
+LEVEL = 1e-3
+"""A climb ends once its next step promises less than this."""
 NEGLIGIBLE = 20.0
 """A top that is so far below the highest, in log density, is dropped."""
 
@@ -25,24 +27,28 @@ def climbed(density: Density, points: Floats) -> tuple[Floats, Floats]:
         pressed = ((at <= space.lower) & (slopes < 0)) | ((at >= space.upper) & (slopes > 0))
         return likelihood + space.log_prior(at), likelihood, np.where(pressed, 0.0, slopes)
 
-    height, likelihood, slopes = measured(points)
-    inverse, radius = np.tile(np.eye(size), (count, 1, 1)), np.full(count, 0.1)
+    tops = [points.copy(), *measured(points)]
+    going, inverse, radius = np.arange(count), np.tile(np.eye(size), (count, 1, 1)), np.full(count, 0.1)
     with np.errstate(all="ignore"):
         for _ in range(STEPS):
+            points, height, _, slopes = (part[going] for part in tops)
             step = np.nan_to_num((inverse @ slopes[..., None])[..., 0])
             length = np.linalg.norm(step, axis=1) + 1e-300
-            new = (points + step * np.minimum(1, radius / length)[:, None] * space.widths).clip(
-                space.lower, space.upper
-            )
-            new_height, new_likelihood, new_slopes = measured(new)
-            moved, change = (new - points) / space.widths, slopes - new_slopes
+            new = points + step * np.minimum(1, radius / length)[:, None] * space.widths
+            reached = [new := new.clip(space.lower, space.upper), *measured(new)]
+            moved, change = (new - points) / space.widths, slopes - reached[3]
             curvature = (moved * change).sum(axis=1)[:, None, None]
             turn = np.eye(size) - moved[..., None] * change[:, None] / curvature
             updated = turn @ inverse @ turn.transpose(0, 2, 1) + moved[..., None] * moved[:, None] / curvature
             inverse = np.where((curvature > 0) & np.isfinite(updated).all(axis=(1, 2), keepdims=True), updated, inverse)
-            up = new_height > height
+            up = reached[1] > height
             radius = np.where(up, np.minimum(2 * radius, 0.5), 0.4 * np.minimum(radius, length))
-            height, likelihood = np.where(up, new_height, height), np.where(up, new_likelihood, likelihood)
-            points, slopes = np.where(up[:, None], new, points), np.where(up[:, None], new_slopes, slopes)
+            for part, found in zip(tops, reached, strict=True):
+                part[going[up]] = found[up]
+            unfinished = ((step * slopes).sum(axis=1) > LEVEL) & (radius > 1e-7)
+            going, inverse, radius = going[unfinished], inverse[unfinished], radius[unfinished]
+            if not len(going):
+                break
+    points, height, likelihood, _ = tops
     high = height >= height.max() - NEGLIGIBLE
     return points[high], likelihood[high]

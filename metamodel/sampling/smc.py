@@ -112,7 +112,8 @@ def _stage(density: Density, state: State, rng: np.random.Generator) -> State:
         state[key] = np.concatenate([state[key], thinned(found, DRAWS // 2)])
     if power == 1:
         state["bulk"] = np.concatenate([state["bulk"], thinned(points, DRAWS)])
-        if size <= importance.FEW_PARAMETERS and (cost := density.target.force_cost) < math.inf:
+        if size <= importance.FEW_PARAMETERS:
+            cost = min(density.target.force_cost, 2 * size + 1)  # that of differences
             starts = rng.choice(state["seen"][: 2 * DRAWS], max(32, int(CLIMBING / cost)))
             spread = Moves(density, moves.population, 1.0, state, rng)
             for key, found in zip(_FRONTIER, walked(spread, *climbed(density, starts), 60, 8), strict=True):

@@ -21,7 +21,19 @@ def check_flat_priors(graph: Graph, states: Sequence[Factorisation]) -> None:
                 "or let it agree with a variable that has a distribution.",
                 graph.factors[system.rows.band_of(node)].origin.place,
             )
-    agreements = {name: graph.agreements(name) for name in system.flat}
+    agreements = agreements_of_flat(graph)
+    if len(states) > 1 and _jacobians_differ(graph, states, agreements):
+        raise InputError(
+            f"{' or '.join(system.flat)} has no prior, and the states of {' or '.join(graph.switches)} scale it "
+            "differently, which would decide between them with no evidence. Give that input a prior (a mean and an "
+            "sd), or give the switch a value.",
+            graph.conditionals(system.flat[0])[0].origin.place,
+        )
+
+
+def agreements_of_flat(graph: Graph) -> set[Factor]:
+    """The terms of the agreements that the variables with no prior are in. One that is in none is refused."""
+    agreements = {name: graph.agreements(name) for name in graph.flat()}
     for name, factors in agreements.items():
         if not factors and not graph[name].hidden:
             raise InputError(
@@ -29,13 +41,7 @@ def check_flat_priors(graph: Graph, states: Sequence[Factorisation]) -> None:
                 "set it, or put it in an agree.",
                 graph.conditionals(name)[0].origin.place,
             )
-    if len(states) > 1 and _jacobians_differ(graph, states, {f for factors in agreements.values() for f in factors}):
-        raise InputError(
-            f"{' or '.join(system.flat)} has no prior, and the states of {' or '.join(graph.switches)} scale it "
-            "differently, which would decide between them with no evidence. Give that input a prior (a mean and an "
-            "sd), or give the switch a value.",
-            graph.conditionals(system.flat[0])[0].origin.place,
-        )
+    return {factor for factors in agreements.values() for factor in factors}
 
 
 def _jacobians_differ(graph: Graph, states: Sequence[Factorisation], agreements: set[Factor]) -> bool:

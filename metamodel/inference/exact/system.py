@@ -12,6 +12,7 @@ from scipy.sparse.csgraph import connected_components
 
 from metamodel.compiled.lanes import LANES
 from metamodel.errors import InputError
+from metamodel.formulas import NonlinearError
 from metamodel.formulas.units import conversion
 from metamodel.graph import Graph
 from metamodel.graph.graph import Scenario
@@ -29,15 +30,7 @@ class System:
 
     def __init__(self, graph: Graph) -> None:
         self.rows = rows = Rows(graph)
-        series, seeds, stage, static = _schedule(graph, rows)
-        self.order, stages, acyclic = visit(rows.entry_row, rows.entry_node, seeds, stage, static)
-        if not acyclic:
-            path = " → ".join(graph.describe(node) for node in [self.order[0], *self.order[::-1]])
-            raise InputError(
-                f"these variables form a cycle within one slice: {path}. "
-                "Put a lag such as x[t-1] in one formula, or join the variables with an agree.",
-                graph.factors[max(rows.band_of(node) for node in self.order[:100])].origin.place,
-            )
+        self.order, stages, series = ordered(graph, rows)
         self.position = np.empty_like(self.order)
         self.position[self.order] = np.arange(rows.count)
         first_entry, self.entry = group_by(self.position[rows.entry_row], rows.count)
@@ -54,6 +47,10 @@ class System:
     @classmethod
     def of(cls, graph: Graph) -> System:
         """The graph's system, shared with the graphs that differ from it only in their numbers."""
+        for factor in graph.factors:
+            if factor.prior or factor.noise != "normal" or factor.power != 1:
+                message = f"the {factor.origin.label} is not normal, and exact inference needs that."
+                raise NonlinearError(message, factor.origin.place)
         kept: dict[tuple[str, ...], System] = graph.memo.setdefault(cls, {})
         key = tuple(factor.structure for factor in graph.factors)
         kept[key] = system = kept.pop(key, None) or cls(graph)
@@ -73,19 +70,34 @@ class System:
         return factorisation, offsets
 
 
+def ordered(graph: Graph, rows: Rows) -> tuple[Indices, Indices, Indices]:
+    """The rows in the order of the visit, with the stage of each; and each row's series."""
+    series, seeds, stage, static = _schedule(graph, rows)
+    order, stages, acyclic = visit(rows.entry_row, rows.entry_node, seeds, stage, static)
+    if not acyclic:
+        path = " → ".join(graph.describe(node) for node in [order[0], *order[::-1]])
+        raise InputError(
+            f"these variables form a cycle within one slice: {path}. "
+            "Put a lag such as x[t-1] in one formula, or join the variables with an agree.",
+            graph.factors[max(rows.band_of(node) for node in order[:100])].origin.place,
+        )
+    return order, stages, series
+
+
 def _schedule(graph: Graph, rows: Rows) -> tuple[Indices, Indices, Indices, NDArray[np.bool_]]:
     """For each row its series; the rows by independent part and then by time; their stage; and which are static."""
     series, times = np.empty(rows.count, np.int32), np.empty(rows.count)
     number = {name: index for index, name in enumerate(graph.series)}
-    links = []
+    links, timed = [], graph.downstream(f.target for f in graph.factors if f.target and f.clock)
     for index, (factor, band) in enumerate(zip(graph.factors, rows.bands, strict=True)):
         series[band.rows] = own = number[factor.target] if factor.target else len(number) + index
         links += [(own, number[read.name]) for read in factor.reads if read.name in number]
         if factor.clock and graph.clock:
             scale = conversion(factor.clock.unit, graph.clock.unit) if factor.clock.unit and graph.clock.unit else 1.0
             times[band.rows] = (factor.clock.start + factor.clock.step * np.ceil(factor.positions)) * scale
-        else:  # a static node waits until something needs it, and its observations come first
-            times[band.rows] = math.inf if factor.target else -math.inf
+        else:  # a static node waits until something needs it, and its observations come first unless they need slices
+            waits = factor.target or any(read.name in timed for read in factor.reads)
+            times[band.rows] = math.inf if waits else -math.inf
     size = len(number) + len(graph.factors)
     adjacency = coo_array((np.ones(len(links)), np.array(links, int).reshape(-1, 2).T), shape=(size, size))
     parts = connected_components(adjacency, directed=False)[1][series]

@@ -1,0 +1,32 @@
+"""The choice of an engine."""
+
+from __future__ import annotations
+
+from metamodel.errors import unknown
+from metamodel.formulas import NonlinearError
+from metamodel.graph import Graph
+from metamodel.inference.exact import ExactSolution
+from metamodel.inference.exact.flat import agreements_of_flat
+from metamodel.inference.solution import Solution
+
+ENGINES = ("exact", "linearised", "sampled")
+
+
+def solve(graph: Graph, seed: int = 0, engine: str | None = None) -> Solution:
+    """By the cheapest engine that is right for the graph. A named `engine` is the first that is tried."""
+    if engine not in (None, *ENGINES):
+        raise unknown("engine", str(engine), ENGINES)
+    if graph.trust:
+        from metamodel.inference.staged import solve_staged
+
+        return solve_staged(graph, seed)
+    if engine in (None, "exact"):
+        try:
+            return ExactSolution(graph)
+        except NonlinearError:
+            if engine:
+                raise
+    from metamodel.inference.nonlinear.engines import solve_nonlinear
+
+    agreements_of_flat(graph)
+    return solve_nonlinear(graph, seed, engine)

@@ -1,0 +1,135 @@
+"""A posterior that is made of draws."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import ndtr
+
+from metamodel.diagnostics import Diagnostic
+from metamodel.errors import InputError
+from metamodel.graph import Graph, Series
+from metamodel.inference.labels import all_nodes
+from metamodel.inference.marginals import Floats, Marginals, quietly
+from metamodel.inference.solution import Solution
+
+SHARES = np.concatenate([[0], ndtr(np.linspace(-3, 3, 61)), [1]])
+"""The probabilities at which a distribution is tabulated."""
+
+
+@dataclass(frozen=True)
+class Drawn(Marginals):
+    """Each distribution is a column of a `table` of draws. The means and sds are those in each state of the switches."""
+
+    table: Floats
+    columns: NDArray[np.intp]
+
+    def __getitem__(self, index: Any) -> Drawn:
+        return Drawn(
+            self.weights, self.means[:, index], self.sds[:, index], self.table, np.asarray(self.columns[index])
+        )
+
+    @property
+    def is_normal(self) -> bool:
+        return False
+
+    @cached_property
+    def _sorted(self) -> Floats:
+        values = self.table.T[self.columns.ravel()]
+        values.sort(axis=1)
+        return values
+
+    @quietly
+    def _quantile(self, probability: Any) -> Floats:
+        place = np.asarray(probability) * (len(self.table) - 1)
+        below, above = (self._sorted[:, rounded(place).astype(int)] for rounded in (np.floor, np.ceil))
+        return np.asarray(below + (above - below) * (place % 1)).T.reshape(np.shape(probability) + self.columns.shape)
+
+    @cached_property
+    def _grid(self) -> Floats:
+        return self._quantile(SHARES)
+
+    @quietly
+    def cdf(self, x: ArrayLike) -> Floats:
+        x = np.broadcast_to(x, np.broadcast_shapes(np.shape(x), self.columns.shape))
+        asked = x.reshape(-1, self.columns.size).T
+        below = np.transpose([own.searchsorted(at, side="right") for own, at in zip(self._sorted, asked, strict=True)])
+        return np.where(np.isnan(self.mean + x), np.nan, below.reshape(x.shape) / len(self.table))
+
+    @quietly
+    def pdf(self, x: ArrayLike) -> Floats:
+        """Smoothed over a width that follows the densest part, so that separate modes stay apart."""
+        width = (self._grid[16:-8] - self._grid[8:-16]) / (SHARES[16:-8] - SHARES[8:-16]).reshape(
+            -1, *[1] * self.columns.ndim
+        )
+        step = 0.08 * np.where(width > 0, width, np.inf).min(axis=0)
+        rises = (self.cdf(x + step * (shift + 1)) - self.cdf(x + step * (shift - 1)) for shift in np.linspace(-1, 1, 5))
+        return np.where(np.isinf(step), 0.0, sum(rises) / (10 * step))
+
+    def cuts(self) -> Floats:
+        return np.concatenate([np.nextafter(self._grid[:1], -np.inf), self._grid[1::5], self._grid[-1:]])
+
+
+class DrawnSolution:
+    """Equally weighted `values` of some `nodes`, each draw in one of the graph's `scenarios`. Other nodes are NaN."""
+
+    suspect = True
+
+    def __init__(
+        self,
+        graph: Graph,
+        engine: str,
+        nodes: NDArray[np.intp],
+        values: Floats,
+        scenarios: NDArray[np.intp],
+        diagnostics: Sequence[Diagnostic] = (),
+        evidence: Callable[[], float] = lambda: np.nan,
+    ) -> None:
+        self.graph, self.engine, self.diagnostics, self._evidence = graph, engine, list(diagnostics), evidence
+        self.nodes, self.values = nodes, np.column_stack([values, np.full(len(values), np.nan)])
+        self.columns = np.full(graph.size, len(nodes))
+        self.columns[nodes] = np.arange(len(nodes))
+        present, self.components = np.unique(scenarios, return_inverse=True)
+        every = list(graph.scenarios())
+        self.states = [every[index].states for index in present]
+
+    @cached_property
+    @quietly
+    def marginals(self) -> Marginals:
+        parts = [self.values[self.components == index] - self.values[0] for index in range(len(self.states))]
+        means = np.array([part.mean(axis=0) for part in parts]) + self.values[0]
+        sds, weights = np.array([part.std(axis=0) for part in parts]), np.bincount(self.components) / len(self.values)
+        return Drawn(weights, means[:, self.columns], sds[:, self.columns], self.values, self.columns)
+
+    @cached_property
+    def log_evidence(self) -> float:
+        return self._evidence()
+
+    def roots(self, nodes: NDArray[np.intp]) -> Floats:
+        roots, values = np.zeros((len(self.states), len(nodes), len(nodes))), self.values[:, self.columns[nodes]]
+        for index, root in enumerate(roots):
+            own = values[self.components == index]
+            triangle = np.asarray(np.linalg.qr((own - own.mean(axis=0)) / np.sqrt(len(own)), mode="r"))
+            root[:, : len(triangle)] = triangle.T
+        return roots
+
+    def draws(self, nodes: NDArray[np.intp], count: int, rng: np.random.Generator) -> tuple[NDArray[np.intp], Floats]:
+        rows = np.resize(rng.permutation(len(self.values)), count)
+        return self.components[rows], self.values[np.ix_(rows, self.columns[nodes])]
+
+    def slopes(self, factors: list[int]) -> Floats:
+        raise InputError("a coupling coefficient needs a linear metamodel. Compare two inferences with other priors.")
+
+
+def drawn_series(
+    solution: Solution, chosen: Sequence[Series], count: int, rng: np.random.Generator
+) -> dict[str, Floats]:
+    """Joint draws of some variables, by draw and, unless they are static, by slice."""
+    values = solution.draws(all_nodes(chosen), count, rng)[1]
+    blocks = np.split(values, np.cumsum([series.count for series in chosen[:-1]], dtype=int), axis=1)
+    return {series.name: block if series.clock else block[:, 0] for series, block in zip(chosen, blocks, strict=True)}
