@@ -15,7 +15,7 @@ from surrogates.ode_solved import loosest_rtol, solved_variables
 
 
 class OwnEquations(Kind):
-    """The model's own equations. If no input varies, the solver runs them."""
+    """The model's own equations. If no input varies, the solver runs them. Otherwise the network steps them."""
 
     rank: ClassVar[float] = 0
     learned: ClassVar[bool] = False
@@ -25,10 +25,22 @@ class OwnEquations(Kind):
             return "the model is not an ODE"
         if task.clock is None or task.static:
             return "an ODE needs a clock"
-        return "its inputs vary" if task.inputs else ""
+        if not task.inputs:
+            return ""
+        from surrogates import ode_stepped
+
+        return ode_stepped.objection(task)
 
     def fit(self, task: Task, runs: Runs, tolerance: Mapping[str, float], rng: np.random.Generator) -> State:
-        return {"rtol": np.array(loosest_rtol(task, runs, tolerance))}
+        if not task.inputs:
+            return {"rtol": np.array(loosest_rtol(task, runs, tolerance))}
+        from surrogates import ode_stepped
+
+        return ode_stepped.fit(task, runs, tolerance, rng)
 
     def variables(self, task: Task, state: State) -> dict[str, Variable]:
-        return solved_variables(task, float(state["rtol"]))
+        if not task.inputs:
+            return solved_variables(task, float(state["rtol"]))
+        from surrogates import ode_stepped
+
+        return ode_stepped.variables(task, state)
