@@ -88,7 +88,7 @@ def _schedule(graph: Graph, rows: Rows) -> tuple[Indices, Indices, Indices, NDAr
     """For each row its series; the rows by independent part and then by time; their stage; and which are static."""
     series, times = np.empty(rows.count, np.int32), np.empty(rows.count)
     number = {name: index for index, name in enumerate(graph.series)}
-    links, timed = [], graph.downstream(f.target for f in graph.factors if f.target and f.clock)
+    links, timed = [], graph.downstream([f.target for f in graph.factors if f.target and f.clock])
     for index, (factor, band) in enumerate(zip(graph.factors, rows.bands, strict=True)):
         series[band.rows] = own = number[factor.target] if factor.target else len(number) + index
         links += [(own, number[read.name]) for read in factor.reads if read.name in number]
