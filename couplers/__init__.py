@@ -2,6 +2,7 @@
 
 from couplers.agree import Agree
 from couplers.drive import OWN, Drive
+from couplers.pool import Pool
 from couplers.set import Set
 
-__all__ = ["OWN", "Agree", "Drive", "Set"]
+__all__ = ["OWN", "Agree", "Drive", "Pool", "Set"]

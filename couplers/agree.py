@@ -5,21 +5,30 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-import numpy as np
-from pydantic import Field
+from pydantic import Field, PlainValidator
 
 from metamodel.errors import InputError, Place, at
-from metamodel.formulas import FormulaLike, Name, Number
-from metamodel.formulas.units import conversion
-from metamodel.graph import Coupler, Factor, Origin, Scope, Series
-from metamodel.networks import Clock
-from metamodel.spec import Expression, Reference, Spread
+from metamodel.formulas import Call, Formula, FormulaLike, Name, formula, names
+from metamodel.formulas.windows import moving_names
+from metamodel.graph import Coupler, Factor, Origin, Scope
+from metamodel.graph.clocks import shared_clock, slices_in
+from metamodel.graph.factor import FLAT
+from metamodel.spec import Expression, Spread
+
+
+def _text(member: object) -> str:
+    """A name may hold signs and go without backticks, so only the metamodel can tell it from a formula."""
+    if isinstance(member, str):
+        return member.strip()
+    return member.name if isinstance(member, Name) and not member.lag else str(formula(member))
 
 
 class Agree(Coupler):
     """Each of the `variables` is one unknown quantity, with a flat prior, plus independent noise of the given `sd`.
+
+    A member may be a formula, such as a ratio. With ``scale="log"`` all this holds for their natural logarithms.
 
     Variables with slices need a `timescale`: how long a disagreement lasts. The agreement counts once in that time,
     so a finer clock does not tighten it. Variables on different clocks agree in the slices of the coarsest that all
@@ -27,64 +36,65 @@ class Agree(Coupler):
     """
 
     kind: Literal["agree"] = "agree"
-    variables: tuple[Reference, ...] = Field(min_length=2)
+    variables: tuple[Annotated[str, PlainValidator(_text)], ...] = Field(min_length=2)
     sd: Spread
+    scale: Literal["linear", "log"] = "linear"
     timescale: Expression | None = None
 
     def __init__(self, /, *variables: FormulaLike, **fields: Any) -> None:
         super().__init__(**({"variables": variables} if variables else {}), **fields)
 
     def factors(self, scope: Scope, place: Place) -> Iterator[Factor]:
-        members: list[Series] = []
-        for index, name in enumerate(self.variables):
-            with at("variables", index):
-                if scope[name] in members:
-                    raise InputError(f"{name} is listed twice. List each variable once.")
-                members.append(scope[name])
-        clock = _shared_clock(members)
+        series, members = scope.graph.series, self._members(scope)
+        moving = [symbol.name for member in members for symbol in moving_names(member)]
+        clock = shared_clock({name: series[name].stated for name in moving if name in series})
+        with at("variables", 0):
+            like = scope.like(members[0], clock)
         with at("sd"):
-            sd = scope.amount(self.sd, members[0])
+            sd = scope.log_amount(self.sd, like) if self.scale == "log" else scope.amount(self.sd, like)
         if clock:
-            sd = math.sqrt(max(1.0, self._slices(clock, scope.graph.clock or clock))) * sd
-        label = self.name or f"agreement of {', '.join(self.variables)}"
-        origins = [Origin("coupler", label, self.variables, place)] * 2
+            if self.timescale is None:
+                raise InputError(
+                    "'timescale' is missing. Say how long a disagreement between these variables lasts, such as 30 min."
+                )
+            sd = math.sqrt(max(1.0, slices_in(self.timescale, clock, scope.graph.clock))) * sd
+        about = [tuple(dict.fromkeys(s.name for s in names(member) if s.name in series)) for member in members]
+        label = self.name or f"agreement of {', '.join(m.name if isinstance(m, Name) else str(m) for m in members)}"
+        origins = [Origin("coupler", label, tuple(dict.fromkeys(about[0] + about[1])), place)] * 2
         if len(members) > 2:  # then a test can tell which one is at odds with the others
-            origins = [Origin("coupler", label, (member.name,), place) for member in members]
+            origins = [Origin("coupler", label, own, place) for own in about]
+        values = [scope.convert(member, like) for member in members]
+        values = [Call("log", (value,)) for value in values] if self.scale == "log" else values
 
-        # A flat prior and the first member's noise are together a conditional on that member.
-        quantity = scope.working_variable(members[0], clock)
-        [definition] = scope.define(origins[0], quantity, [(Name(members[0].name), sd)])
+        # A flat prior and one member's noise are together a conditional on that member.
+        lead = scope.most_trusted(about)
+        quantity = scope.working_variable(like, clock)
+        [definition] = scope.define(origins.pop(lead), quantity, [(values.pop(lead), sd)])
         yield definition
-        for origin, member in zip(origins[1:], members[1:], strict=True):
-            gap = scope.convert(Name(member.name), members[0]) - Name(quantity.name)
-            yield scope.checked(replace(definition, origin=origin, target=None, mean=gap))
+        for origin, value in zip(origins, values, strict=True):
+            yield scope.checked(replace(definition, origin=origin, target=None, mean=value - Name(quantity.name)))
 
-    def _slices(self, clock: Clock, main: Clock) -> float:
-        if self.timescale is None:
-            raise InputError(
-                "'timescale' is missing. Say how long a disagreement between these variables lasts, such as 30 min."
-            )
-        with at("timescale"):
-            if not isinstance(self.timescale, Number) or self.timescale.value <= 0:
-                raise InputError(f"expected a positive time, such as 30 min, but got {self.timescale}.")
-            unit = self.timescale.unit or (clock.unit and main.unit) or clock.unit
-            return self.timescale.value * conversion(unit, clock.unit) / clock.step
-
-
-def _shared_clock(members: list[Series]) -> Clock | None:
-    """The slices of the coarsest clock that every member covers. Of equal steps, the later start is taken."""
-    clocks = list(dict.fromkeys(member.stated for member in members if member.stated))
-    if len(clocks) < 2:
-        return next(iter(clocks), None)
-
-    def coarseness(clock: Clock) -> tuple[float, float]:
-        scale = conversion(clock.unit, clocks[0].unit)
-        return float(f"{clock.step * scale:.12g}"), clock.start * scale
-
-    coarsest = max(clocks, key=coarseness)
-    outside = [clock.outside(clock.positions(coarsest.times, coarsest.unit)) for clock in clocks]
-    times = coarsest.times[~np.any(outside, axis=0)]
-    if not len(times):
-        runs = "; ".join(f"{member.name} runs {member.clock}" for member in members if member.clock)
-        raise InputError(f"no slice of the coarsest clock lies within all the others: {runs}. Make the clocks overlap.")
-    return coarsest.replace(start=float(times[0]), count=len(times))
+    def _members(self, scope: Scope) -> list[Formula]:
+        series = scope.graph.series
+        members: list[Formula] = []
+        for index, text in enumerate(self.variables):
+            with at("variables", index):
+                name = text.replace("`", "")
+                member = Name(name) if name in series else formula(text, windows=True)
+                if isinstance(member, Name):
+                    scope[member.name]
+                scope.like(member, None)
+                found = [symbol for symbol in names(member) if symbol.name in series]
+                if not found:
+                    raise InputError(f"{text} holds no variable. To compare with a number, observe a reference.")
+                if member in members:
+                    raise InputError(f"{text} is listed twice. List each variable once.")
+                for symbol in found:
+                    if symbol.lag:
+                        raise InputError(f"{symbol} has no value at first. Make it a reference, with a 'first'.")
+                    if self.scale == "log" and scope.own(series[symbol.name], 0)[1] == FLAT:
+                        raise InputError(
+                            f"{symbol} has no prior, which on a log scale it needs. Give it one, or use a drive."
+                        )
+                members.append(member)
+        return members

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
+import numpy as np
+
 from metamodel.errors import InputError, Place, at
 from metamodel.formulas import Call, Formula, FormulaLike, Name, NonlinearError, Number, linear_form, names, substitute
-from metamodel.graph import Coupler, Factor, Origin, Scope
+from metamodel.formulas.windows import windows_in
+from metamodel.graph import Coupler, Factor, Origin, Scope, Series
+from metamodel.graph.clocks import slices_in
 from metamodel.graph.factor import FLAT
 from metamodel.networks.variable import First, phases
-from metamodel.spec import Expression, Reference, Spread
+from metamodel.spec import Expression, Mean, Reference, Spread
 
 OWN = Name("own")
 """In a drive's formula, the target's own conditional mean."""
@@ -22,14 +27,19 @@ class Drive(Coupler):
 
     Without an `sd` the target keeps its own. Information comes back through a drive only from evidence or agreements
     downstream of it.
+
+    With ``scale="log"`` the noise multiplies: `mean` is the median, and `sd` is that of the natural logarithm. The
+    noise is new in each slice, unless a `timescale` says how long it lasts.
     """
 
     positional: ClassVar[tuple[str, ...]] = ("target", "mean")
 
     kind: Literal["drive"] = "drive"
     target: Reference
-    mean: Expression
+    mean: Mean
     sd: Spread | None = None
+    scale: Literal["linear", "log"] = "linear"
+    timescale: Expression | None = None
     first: First = ()
 
     if TYPE_CHECKING:
@@ -41,6 +51,7 @@ class Drive(Coupler):
             target = scope[self.target]
         origin = Origin("coupler", self.name or f"drive of {target.name}", (target.name,), place)
         given = phases(self.mean, self.sd, self.first)
+        noise = self._noise(scope, target, place)
         conditionals, comparisons = [], []
         for index in range(max(len(given), len(scope.phases[target.name]))):
             where, mean, sd = given[min(index, len(given) - 1)]
@@ -48,9 +59,13 @@ class Drive(Coupler):
             if own_sd == FLAT and (sd is None or OWN in names(mean)):
                 raise InputError(f"{target.name} has no mean or sd of its own. Give the drive an sd, and no 'own'.")
             with at(*where, "mean"):
+                if any(OWN in names(window) for window in windows_in(mean)):
+                    raise InputError("'own' is known only in the present slice. Move it out of the window.")
                 mean = scope.convert(mean, target, {OWN.name: OWN})
             with at(*where, "sd"):
-                sd = sd and scope.amount(sd, target)
+                sd = sd and (scope.log_amount if self.scale == "log" else scope.amount)(sd, target)
+            if noise and sd:
+                mean, sd = mean * Call("exp", (sd * noise,)) if self.scale == "log" else mean + sd * noise, Number(0.0)
             conditionals.append((_with_own(mean, own_mean), sd or own_sd))
             comparisons.append(_comparison(scope, mean, sd or Number(0.0), own_mean, own_sd))
         factors = scope.define(origin, target, conditionals)
@@ -59,7 +74,25 @@ class Drive(Coupler):
             compared = replace(origin, label=f"{origin.label} against its own model")
             for factor, gap in zip(factors, comparisons, strict=False):
                 if gap:
-                    yield replace(factor, origin=compared, target=None, mean=gap[0], sd=gap[1], check=True, void=gap[2])
+                    check = replace(factor, origin=compared, target=None, check=True, void=gap[2])
+                    yield scope.checked(replace(check, mean=gap[0], sd=gap[1]))
+
+    def _noise(self, scope: Scope, target: Series, place: Place) -> Name | None:
+        """A standard normal variable, where the target's own noise cannot serve.
+
+        Its correlation, ``exp(-2*time/timescale)``, has the area `timescale`: it counts once in that time.
+        """
+        clock = target.stated
+        if self.scale == "linear" and not (self.timescale and clock):
+            return None
+        if self.sd is None:
+            raise InputError("'sd' is missing. A drive with a log scale or a timescale needs one.")
+        slices, zero, one = np.arange(clock.count if clock else 1), Number(0.0), Number(1.0)
+        if not (self.timescale and clock):
+            return scope.work(place, clock, [(slices, zero, one)], doc="noise")
+        kept = math.exp(-2 / slices_in(self.timescale, clock, scope.graph.clock))
+        later = slices[1:], kept * scope.working_name().earlier(), Number(math.sqrt(1 - kept**2))
+        return scope.work(place, clock, [(slices[:1], zero, one), later], doc="noise")
 
 
 def _with_own(mean: Formula, own: Formula) -> Formula:
@@ -79,8 +112,9 @@ def _comparison(
         weight = linear_form(mean, {OWN.name}).get(OWN, Number(0.0))
     except NonlinearError:
         return None
-    drivers = [symbol for symbol in names(mean) if symbol.name in scope.graph.series]
-    if weight == Number(1.0) or (OWN in names(mean) and not drivers) or set(drivers) & set(names(weight)):
+    read = [symbol for symbol in names(mean) if symbol.name in scope.graph.series]
+    drivers = [symbol for symbol in read if not scope[symbol.name].hidden]
+    if weight == Number(1.0) or (OWN in names(mean) and not drivers) or set(read) & set(names(weight)):
         return None
     void = Call("<", (Call("abs", (1 - weight,)), Number(1e-12))) if OWN in names(mean) else None
     return _with_own(mean, own_mean) - own_mean, Call("sqrt", (((1 - weight) * own_sd) ** 2 + sd**2,)), void

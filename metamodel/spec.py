@@ -103,6 +103,10 @@ def _real(value: object) -> object:
     return value
 
 
+def _with_windows(value: object) -> Formula:
+    return formula(value, windows=True)
+
+
 def _spread(value: object) -> Formula:
     result = formula(value)
     if isinstance(result, Number) and result.value < 0:
@@ -135,6 +139,7 @@ Reference = Annotated[str, PlainValidator(_reference)]
 Real = Annotated[float, BeforeValidator(_real)]
 Whole = Annotated[int, BeforeValidator(_real)]
 Expression = Annotated[Formula, PlainValidator(formula), PlainSerializer(_written)]
+Mean = Annotated[Formula, PlainValidator(_with_windows), PlainSerializer(_written)]
 Spread = Annotated[Formula, PlainValidator(_spread), PlainSerializer(_written)]
 Trust = Annotated[float, PlainValidator(_trust)]
 Unit = Annotated[str, BeforeValidator(lambda value: "1" if value == 1 else value), AfterValidator(_unit)]

@@ -14,6 +14,7 @@ from metamodel.errors import InputError
 from metamodel.formulas.algebra import evaluate, names, quantities
 from metamodel.formulas.tree import COMPARISONS, Call, Formula, Name, Number
 from metamodel.formulas.units import amounts, factor, parse_unit, raised, remedy, unit_label
+from metamodel.formulas.windows import is_window
 
 if TYPE_CHECKING:
     import pint
@@ -72,8 +73,12 @@ def measure(formula: Formula, lookup: Callable[[Name], Measured]) -> Measured:
         unit = parse_unit(formula.unit)
         return Measured(Number(formula.value), unit, str(formula), ratio="/" in (formula.unit or ""))
     assert isinstance(formula, Call)
-    function, parts = formula.function, [measure(argument, lookup) for argument in formula.arguments]
-    source = f"{formula!s:.80}"
+    function, source = formula.function, f"{formula!s:.80}"
+    if is_window(formula):
+        argument, *times = formula.arguments
+        gained = lookup(Name("time")).unit if function == "integral" else parse_unit(None)
+        return _scaled(measure(argument, lookup), lambda inner: Call(function, (inner, *times)), gained, source)
+    parts = [measure(argument, lookup) for argument in formula.arguments]
     pure = Measured(formula, parse_unit(None), f"the pure number that {function} needs")
     arguments = [part.formula for part in parts]
     if function in ("*", "/"):

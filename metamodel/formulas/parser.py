@@ -10,6 +10,7 @@ from typing import TypeAlias
 from metamodel.errors import InputError, unknown
 from metamodel.formulas.algebra import ARGUMENTS, FUNCTIONS
 from metamodel.formulas.tree import BARE_NAME, BINDING, COMPARISONS, Call, Formula, Name, Number
+from metamodel.formulas.windows import ONLY_BETWEEN_MODELS, WINDOWS
 
 FormulaLike: TypeAlias = Formula | str | float
 
@@ -26,8 +27,11 @@ _LAG = re.compile(r"\[\s*t\s*(?:[-−–]\s*([0-9]{1,7})\s*)?\]")
 _SPELLINGS = {"**": "^", "−": "-", "–": "-", "×": "*", "·": "*", "≤": "<=", "≥": ">="}
 
 
-def formula(source: object) -> Formula:
-    """A formula from text (``"k*G[t-1] + 2"``), a quantity (``"30 min"``) or a number."""
+def formula(source: object, *, windows: bool = False) -> Formula:
+    """A formula from text (``"k*G[t-1] + 2"``), a quantity (``"30 min"``) or a number.
+
+    With `windows`, the text may also use ``average``, ``integral`` and ``at``.
+    """
     if isinstance(source, Formula):
         return source
     if isinstance(source, Real) and not isinstance(source, bool):
@@ -38,7 +42,7 @@ def formula(source: object) -> Formula:
         raise InputError(f"the formula is longer than {MAX_LENGTH:,} characters. Split it between variables.")
     if quantity := _QUANTITY.fullmatch(source.strip()):
         return _number(quantity[1], quantity[2])
-    return _Parser(source).parse()
+    return _Parser(source, windows).parse()
 
 
 def _number(text: str, unit: str | None = None) -> Number:
@@ -48,8 +52,8 @@ def _number(text: str, unit: str | None = None) -> Number:
 
 
 class _Parser:
-    def __init__(self, source: str) -> None:
-        self.source = source
+    def __init__(self, source: str, windows: bool) -> None:
+        self.source, self.windows = source, windows
         self.tokens = _TOKEN.finditer(source.rstrip())
         self.kind, self.text, self.column = "", "", 0
         self.advance()
@@ -114,8 +118,11 @@ class _Parser:
         return int(lag[1] or 0)
 
     def call(self, function: str, depth: int) -> Formula:
+        if function in WINDOWS:
+            return self.window(function, depth)
         if function not in FUNCTIONS:
-            raise InputError(f"{unknown('function', function, FUNCTIONS)} A lag is written {function}[t-1].")
+            known = [*FUNCTIONS, *(WINDOWS if self.windows else ())]
+            raise InputError(f"{unknown('function', function, known)} A lag is written {function}[t-1].")
         arguments: list[Formula] = []
         needed = ARGUMENTS.get(function, 1)
         while not arguments or (self.text == "," and (len(arguments) < needed or needed == 2)):
@@ -123,6 +130,19 @@ class _Parser:
             arguments.append(self.expression(0, depth + 1))
         if len(arguments) < needed:
             raise self.fail(f"{needed} arguments of {function}")
+        self.close()
+        return Call(function, tuple(arguments))
+
+    def window(self, function: str, depth: int) -> Formula:
+        if not self.windows:
+            raise InputError(f"{function}() {ONLY_BETWEEN_MODELS}")
+        counts, usage = WINDOWS[function]
+        arguments: list[Formula] = []
+        while not arguments or (self.text == "," and len(arguments) < max(counts)):
+            self.advance()
+            arguments.append(self.expression(0, depth + 1))
+        if len(arguments) not in counts or self.text != ")" or not all(isinstance(a, Number) for a in arguments[1:]):
+            raise self.fail(f"{usage}, with times such as 30 or 30[min]")
         self.close()
         return Call(function, tuple(arguments))
 

@@ -50,7 +50,7 @@ def compile_graph(
 
     coupled, drivers = _couple(scope, couplers)
     factors = [*(f for f in declared if f.target not in drivers), *(f for f in coupled if not f.check)]
-    factors = _with_stated_noise(scope, factors)
+    factors = [*_with_stated_noise(scope, factors), *scope.working]
     if inputs := [name for name in drivers if scope[name].model in fitted and scope[name].variable.role == "input"]:
         factors = with_loops_opened(scope, factors, inputs)
     parts: dict[Place, Network | Coupler] = {("models", name): network for name, network in networks.items()}
@@ -67,7 +67,7 @@ def compile_graph(
 def _declare(stated: Clock | None, networks: Mapping[str, Network], references: Mapping[str, Variable]) -> Scope:
     refinements = {name: own.refinement if isinstance(own, Fitted) else 1 for name, own in networks.items()}
     clock = stated or next((own.time.finer(1 / refinements[name]) for name, own in networks.items() if own.time), None)
-    scope = Scope(with_numbers(Graph(clock, {}, (), (), (), {}, {}), networks))
+    scope = Scope(with_numbers(Graph(clock, {}, (), (), (), {}, {}), networks), networks)
     for model, network in networks.items():
         # Another model's clock would repeat a static model, and its evidence, in every slice.
         own = network.time or stated or (clock if clock and network.needs_clock else None)
@@ -121,9 +121,9 @@ def _couple(scope: Scope, couplers: Sequence[Coupler]) -> tuple[list[Factor], di
                 if factor.target and drivers.setdefault(factor.target, index) != index:
                     raise InputError(
                         f"{factor.target} is already given its values by couplers.{drivers[factor.target]}. "
-                        "Combine the two formulas in one drive, or make one of the couplers an agree."
+                        "Combine the two in one drive or one pool, or make one of the couplers an agree."
                     )
-                if factor.target and scope[factor.target].variable.calibrated:
+                if factor.target and scope[factor.target].variable.calibrated and not factor.pooled:
                     raise InputError(
                         f"{factor.target} is calibrated, and replacing its distribution would discard its data. "
                         "Join it with an agree, or observe it."

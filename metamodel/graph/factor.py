@@ -93,7 +93,7 @@ class Factor:
 
     A conditional with a `prior` has that, which its mean and sd only resemble. An observation may have other `noise`,
     of which `sd` is the scale, and a `power`. With the noise ``"term"``, its `mean` is itself a log likelihood, of
-    static variables.
+    static variables. A `pooled` conditional restates its target's prior, and so discards nothing that was learned.
     """
 
     origin: Origin
@@ -110,6 +110,7 @@ class Factor:
     noise: Literal["normal", "student-t", "laplace", "term"] = "normal"
     freedom: float = 3.0
     power: float = 1.0
+    pooled: bool = False
 
     @cached_property
     def structure(self) -> str:

@@ -169,7 +169,7 @@ class Graph:
     def cut_off(self) -> list[str]:
         """The parameters that a coupler replaces, or separates from a variable that they acted on."""
         before, kept = replace(self, factors=self.own), set(self.factors)
-        replaced = {factor.target for factor in self.own if factor not in kept}
+        replaced = {f.target for f in self.own if f not in kept} - {f.target for f in kept if f.pooled}
         return [
             name
             for name, series in self.series.items()

@@ -6,14 +6,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
-from metamodel.errors import InputError, at, unknown
+from metamodel.errors import InputError, Place, at, unknown
 from metamodel.formulas import Formula, Name, Number, names, quantities, substitute
 from metamodel.formulas.dimensions import Measured, measure
 from metamodel.formulas.units import parse_unit
+from metamodel.formulas.windows import windows_in
 from metamodel.graph.factor import FLAT, REFERENCES, Factor, Origin, Series
 from metamodel.graph.graph import MAX_NODES, Graph
-from metamodel.networks import Clock, Variable
+from metamodel.graph.windows import Windows
+from metamodel.networks import Clock, Network, Variable
 from metamodel.networks.network import BUILT_IN
 
 Conditional = tuple[Formula, Formula]
@@ -23,10 +26,14 @@ Conditional = tuple[Formula, Formula]
 class Scope:
     """Looks names up, checks and converts units, and makes factors."""
 
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+    def __init__(self, graph: Graph, networks: Mapping[str, Network] | None = None) -> None:
+        self.graph, self.networks = graph, networks or {}
         self.phases: dict[str, list[Conditional]] = {}
         """Each variable's own conditional in its first slices; the last entry holds in all the rest."""
+        self.working: list[Factor] = []
+        """The factors that `work` has made."""
+        self.opened: dict[tuple[Place, Formula, Clock | None], Formula] = {}
+        """What stands for each window."""
 
     def __getitem__(self, name: str) -> Series:
         return self.graph[name]
@@ -44,7 +51,49 @@ class Scope:
     def working_variable(self, like: Series, clock: Clock | None) -> Series:
         """Add a hidden variable with the unit of another. The coupler must `define` it."""
         variable = Variable(mean=0, sd=0, unit=like.variable.unit, molar_mass=like.variable.molar_mass)
-        return self.declare(f"{REFERENCES}.coupler.{len(self.graph.series)}", variable, clock, hidden=True)
+        return self.declare(self.working_name().name, variable, clock, hidden=True)
+
+    def working_name(self) -> Name:
+        """The name that the next working variable will have."""
+        return Name(f"{REFERENCES}.coupler.{len(self.graph.series)}")
+
+    def work(
+        self,
+        place: Place,
+        clock: Clock | None,
+        parts: Iterable[tuple[NDArray[np.intp], Formula, Formula]],
+        *,
+        reading: Clock | None = None,
+        doc: str = "",
+    ) -> Name:
+        """Add a hidden variable that no conflict test removes, given its mean and sd in each run of slices.
+
+        Its formulas are read at the times of `reading`, by default its own.
+        """
+        name = self.declare(self.working_name().name, Variable(mean=0, sd=0, doc=doc), clock, hidden=True).name
+        origin = Origin("reference", name, (name,), place)
+        self.working += [
+            self.checked(Factor(origin, name, mean, sd, reading or clock, slices.astype(float)))
+            for slices, mean, sd in parts
+            if len(slices)
+        ]
+        return Name(name)
+
+    def trust(self, name: str) -> float:
+        """That of the model which a variable belongs to."""
+        network = self.networks.get(self[name].model)
+        return network.trust if network else 1.0
+
+    def most_trusted(self, members: Sequence[Sequence[str]]) -> int:
+        """Which member of a two-way coupler is upstream: the first, unless its model has less trust than another's."""
+        return int(np.argmax([min(map(self.trust, variables)) for variables in members]))
+
+    def like(self, formula: Formula, clock: Clock | None) -> Series:
+        """A series outside the graph, with the unit of a formula, as the target of `convert`. Ratios are pure."""
+        measured = self._measure(formula, clock, {})
+        unit = None if measured.ratio and measured.unit.dimensionless else f"{measured.unit:C}"
+        variable = Variable(mean=0, sd=0, unit=unit, molar_mass=measured.molar_mass)
+        return Series(measured.source, variable, clock, 0, hidden=True)
 
     def convert(self, formula: Formula, target: Series, local: Mapping[str, Formula] | None = None) -> Formula:
         """Check a formula's names and dimension, and give it in the target's unit.
@@ -52,24 +101,29 @@ class Scope:
         `local` names stand for formulas that are in that unit already.
         """
         goal = self._measured(target, Name(target.name))
+        known = {name: Measured(value, goal.unit, name, goal.molar_mass) for name, value in (local or {}).items()}
+        return self._measure(formula, target.clock, known).to(goal)
 
+    def _measure(self, formula: Formula, clock: Clock | None, local: Mapping[str, Measured]) -> Measured:
         def lookup(symbol: Name) -> Measured:
             name = symbol.name
             if name in self.graph.series:
                 return self._measured(self.graph.series[name], symbol)
-            known = {**BUILT_IN, **(local or {})}
+            known = [*BUILT_IN, *local]
             if name not in known and not self._is_constant(name):
                 if name in self.graph.switches:
                     raise InputError(f"{name} is a switch. Let its states set a constant, and use that.")
                 raise unknown("name", name, [*(s.name for s in self.graph.shown), *self.graph.constants, *known])
             if symbol.lag:
                 raise InputError(f"{name} is not a variable, so it has no earlier slice. Remove the lag.")
-            if local and name in local:
-                return Measured(local[name], goal.unit, name, goal.molar_mass)
-            unit = target.clock.unit if name == "time" and target.clock else None
-            return Measured(known.get(name, symbol), parse_unit(unit), name)
+            unit = self._time_unit(clock) if name == "time" else None
+            return local.get(name) or Measured(BUILT_IN.get(name, symbol), parse_unit(unit), name)
 
-        return measure(formula, lookup).to(goal)
+        return measure(formula, lookup)
+
+    def _time_unit(self, clock: Clock | None) -> str | None:
+        clock = clock or self.graph.clock
+        return clock.unit if clock else None
 
     def amount(self, formula: Formula, target: Series) -> Formula:
         """Like `convert`, for an sd or a value: where nothing in it has a unit, it is in the target's."""
@@ -78,6 +132,10 @@ class Scope:
         if quantities(formula) or any(s.name in self.graph.series or s.name == "time" for s in names(formula)):
             return self.convert(formula, target)
         return self.convert(formula, replace(target, variable=Variable(mean=0, sd=0)))
+
+    def log_amount(self, formula: Formula, target: Series) -> Formula:
+        """An sd on a log scale, which is a pure number whatever the target's unit."""
+        return self.amount(formula, replace(target, name="an sd on a log scale", variable=Variable(mean=0, sd=0)))
 
     def define(self, origin: Origin, target: Series, phases: Sequence[Conditional]) -> list[Factor]:
         """The factors that give a variable one conditional in each of its first slices, and the last in the rest."""
@@ -104,7 +162,10 @@ class Scope:
         return phases[min(phase, len(phases) - 1)]
 
     def checked(self, factor: Factor) -> Factor:
-        """The factor, once it is known to read only slices that exist."""
+        """The factor with its windows opened, once it is known to read only slices that exist."""
+        if factor.origin.kind != "model" and windows_in(factor.mean):
+            windows = Windows(self, factor.origin.place, self._time_unit(factor.clock))
+            factor = replace(factor, mean=windows.opened(factor.mean, factor.clock))
         for read in factor.reads:
             if read.name in self.graph.series:
                 if read.lag and self.graph.clock is None:

@@ -12,6 +12,7 @@ from pydantic import Field, model_validator
 from metamodel.errors import InputError, at, unknown
 from metamodel.formulas import Formula, Name, Number, names, quantities, substitute
 from metamodel.formulas.units import conversion
+from metamodel.formulas.windows import ONLY_BETWEEN_MODELS, windows_in
 from metamodel.input_models import InputModel
 from metamodel.networks.clock import Clock
 from metamodel.networks.switch import Switch
@@ -115,6 +116,8 @@ class Network(InputModel):
 
         if isinstance(formula, Number) and formula.unit:
             return Number(formula.value * conversion(formula.unit, variable.unit, variable.grams_per_mole))
+        if windows := windows_in(formula):
+            raise InputError(f"{windows[0].function}() {ONLY_BETWEEN_MODELS}")
         if found := quantities(formula):
             raise InputError(f"within a model, names and numbers are bare numbers. Remove the unit from {found[0]}.")
         return substitute(formula, qualified)

@@ -10,7 +10,7 @@ from metamodel.errors import InputError, Place
 from metamodel.formulas import Formula, Number
 from metamodel.formulas.units import conversion
 from metamodel.priors import Prior, as_prior
-from metamodel.spec import Expression, Real, Spec, Spread, Unit
+from metamodel.spec import Expression, Mean, Real, Spec, Spread, Unit
 
 Role = Literal["parameter", "input", "output"]
 Phase = tuple[Place, Formula, Formula | None]
@@ -20,7 +20,7 @@ Phase = tuple[Place, Formula, Formula | None]
 class Override(Spec):
     """Another mean, sd or both, for one of the first slices."""
 
-    mean: Expression | None = None
+    mean: Mean | None = None
     sd: Spread | None = None
 
 
@@ -36,7 +36,7 @@ class Variable(Spec):
     any family takes the place of the mean and sd, and makes the variable static.
     """
 
-    mean: Expression | None = None
+    mean: Mean | None = None
     sd: Spread | None = None
     prior: Annotated[SerializeAsAny[Prior], BeforeValidator(as_prior)] | None = None
     first: First = ()
