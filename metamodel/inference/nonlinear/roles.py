@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
@@ -16,17 +16,15 @@ from metamodel.formulas import (
     Name,
     NonlinearError,
     Number,
-    Source,
     linear_form,
     names,
     substitute,
 )
 from metamodel.graph import Factor, Graph
 from metamodel.graph.factor import FLAT
-from metamodel.inference.marginals import Floats
 from metamodel.inference.nonlinear.program import is_noisy
 from metamodel.inference.nonlinear.sources import computed_terms
-from metamodel.priors import Prior
+from metamodel.priors.term import log_prior
 
 
 class Roles:
@@ -107,14 +105,6 @@ def _curved(formula: Formula, variables: Container[str]) -> Iterator[str]:
         yield from (symbol.name for symbol in names(formula))
 
 
-class _LogPrior(Source):
-    def __init__(self, prior: Prior) -> None:
-        self.prior = prior
-
-    def __call__(self, arguments: Floats) -> Mapping[str, Floats]:
-        return {"log_prior": self.prior.log_density(arguments[:, 0])}
-
-
 def pinned(roles: Roles) -> list[Factor] | None:
     """The factors, after one exact observation of sampled variables is solved for one of them. None if there is none.
 
@@ -154,7 +144,7 @@ def pinned(roles: Roles) -> list[Factor] | None:
             density = [replace(own, target=None, mean=Name(name) - own.mean)]
             if own.prior or own.sd == FLAT:
                 stretch, density = (
-                    stretch + (_LogPrior(own.prior).term("log_prior", Name(name)) if own.prior else 0),
+                    stretch + (log_prior(own.prior, Name(name)) if own.prior else 0),
                     [],
                 )
             term = Factor(factor.origin, None, stretch, Number(1.0), None, np.zeros(1), noise="term")
