@@ -78,8 +78,13 @@ def persistent_error(
             error=doubt,
         )
     first, *rest = map(Name, variables)
-    size = Number(float(error.sd[0])) if len(error.sd) == 1 else tabulated(error.sd)
+    size = per_slice(error.sd)
     return variables, (size if scale is None else size * scale) * sum(rest, first)
+
+
+def per_slice(values: Floats) -> Formula:
+    """A table, or a plain number if the values are all the same."""
+    return Number(float(values[0])) if (values == values[0]).all() else tabulated(values)
 
 
 def _profile(table: Floats) -> Floats:
