@@ -55,13 +55,18 @@ def compile_graph(
         factors = with_loops_opened(scope, factors, inputs)
     parts: dict[Place, Network | Coupler] = {("models", name): network for name, network in networks.items()}
     parts |= {("couplers", index): coupler for index, coupler in enumerate(couplers)}
-    return replace(
+    graph = replace(
         scope.graph,
         own=tuple(factor for factor in declared if factor.origin.kind == "model"),
         factors=tuple(factors),
         checks=tuple(factor for factor in coupled if factor.check),
         trust={place: part.trust for place, part in parts.items() if part.trust < 1},
     )
+    if graph.trust:
+        from metamodel.graph.modules import Modules
+
+        Modules(graph)
+    return graph
 
 
 def _declare(stated: Clock | None, networks: Mapping[str, Network], references: Mapping[str, Variable]) -> Scope:

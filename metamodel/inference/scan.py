@@ -26,6 +26,8 @@ def scan(
     metamodel: Metamodel, variable: str | Name, over: Mapping[str | Name, ArrayLike], time: float | None
 ) -> xr.Dataset:
     """See `Metamodel.scan`."""
+    if metamodel.graph.trust:
+        raise InputError("a scan needs two-way trust throughout. Loop over with_constants(...).infer() instead.")
     axes = {key.name if isinstance(key, Name) else key: np.array(values, dtype=float) for key, values in over.items()}
     for name, values in axes.items():
         if values.ndim != 1 or not len(values) or not np.isfinite(values).all():
