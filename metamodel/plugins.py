@@ -8,7 +8,14 @@ from typing import Any
 
 from metamodel.errors import InputError, unknown
 
-GROUPS = {"models": "kind of model", "couplers": "kind of coupler", "surrogates": "kind of surrogate", "samplers": "sampler", "studies": "study"}
+GROUPS = {
+    "models": "kind of model",
+    "couplers": "kind of coupler",
+    "surrogates": "kind of surrogate",
+    "beliefs": "kind of saved posterior",
+    "samplers": "sampler",
+    "studies": "study",
+}
 
 
 @cache

@@ -102,7 +102,7 @@ def backpropagate(posterior: Posterior, time: Slices, count: int, seed: int) -> 
     best = _representative(posterior, chosen, components, values)
 
     updated, memoryless = {}, graph.memoryless()
-    for name, model in posterior.metamodel.models.items():
+    for name, model in ((name, model.original) for name, model in posterior.metamodel.models.items()):
         own = draws[[f"{name}.{parameter}" for parameter in model.free]].set_axis(model.free, axis=1)
         point = {parameter: column.tolist()[best] for parameter, column in own.items()}
         inputs = [series for series in graph.shown if series.model == name and series.variable.role == "input"]

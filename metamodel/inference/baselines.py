@@ -62,7 +62,7 @@ def _drawn_under(solution: Solution) -> Marginals:
     from metamodel.inference.nonlinear.solution import DrawnSolution, drawn_series
 
     graph, rng = solution.graph, np.random.default_rng(0)
-    inputs = [series for series in graph.shown if series.variable.role == "input" and series.model != REFERENCES]
+    inputs = [series for series in graph.shown if graph.role(series.name) == "input" and series.model != REFERENCES]
     if not inputs:
         return alone(graph)
     values, separate = drawn_series(solution, inputs, RUNS, rng), graph.alone()

@@ -12,8 +12,8 @@ from metamodel.inference.solution import Solution
 ENGINES = ("exact", "linearised", "sampled")
 
 
-def solve(graph: Graph, seed: int = 0, engine: str | None = None) -> Solution:
-    """By the cheapest engine that is right for the graph. A named `engine` is the first that is tried."""
+def solve(graph: Graph, seed: int = 0, engine: str | None = None, *, rough: bool = False) -> Solution:
+    """By the cheapest engine that is right for the graph, starting at a named one. A `rough` one gives up early."""
     if engine not in (None, *ENGINES):
         raise unknown("engine", str(engine), ENGINES)
     if graph.trust:
@@ -29,4 +29,4 @@ def solve(graph: Graph, seed: int = 0, engine: str | None = None) -> Solution:
     from metamodel.inference.nonlinear.engines import solve_nonlinear
 
     agreements_of_flat(graph)
-    return solve_nonlinear(graph, seed, engine)
+    return solve_nonlinear(graph, seed, engine, rough=rough)

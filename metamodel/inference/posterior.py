@@ -21,6 +21,7 @@ from metamodel.inference.engines import solve
 from metamodel.inference.joint import Joint
 from metamodel.inference.labels import all_nodes, labelled
 from metamodel.inference.marginals import Marginals
+from metamodel.inference.restated import Restated
 from metamodel.inference.solution import Diagnostic, Solution, counted
 
 if TYPE_CHECKING:
@@ -32,9 +33,16 @@ if TYPE_CHECKING:
     from metamodel.report import Section
 
 
-def infer(metamodel: Metamodel, seed: int = 0, engine: str | None = None) -> Posterior:
-    """Solve a metamodel with the cheapest engine that is right for it."""
-    posterior = Posterior(metamodel, solve(metamodel.graph, seed, engine))
+def infer(metamodel: Metamodel, seed: int, engine: str | None, check: bool, executor: Any) -> Posterior:
+    """See `Metamodel.infer`."""
+    if not (isinstance(seed, int | np.integer) and seed >= 0):
+        raise InputError(f"the seed must be a whole number, 0 or more, but is {seed!r:.60}.")
+    if metamodel.converted:
+        from metamodel.conversion.loop import infer_checked
+
+        posterior = Posterior(metamodel, infer_checked(metamodel, seed, engine, check, executor))
+    else:
+        posterior = Posterior(metamodel, solve(metamodel.graph, seed, engine))
     if posterior.solution.suspect and posterior.failure:
         warnings.warn(posterior.failure, DiagnosticWarning, stacklevel=3)
     return posterior
@@ -57,12 +65,28 @@ class Posterior:
     @cached_property
     def before(self) -> Marginals:
         """Like `after`, for each surrogate alone."""
-        return baselines.alone(self.graph)
+        return self._stated(baselines.alone(self.solution.graph))
 
     @cached_property
     def same_inputs(self) -> Marginals:
         """Like `after`, for each surrogate alone but under the inputs that it has in the metamodel."""
-        return baselines.under_same_inputs(self.solution)
+        return self._stated(baselines.under_same_inputs(self.fitted))
+
+    @property
+    def fitted(self) -> Solution:
+        """The solution in the nodes of its own graph, in which fitted networks stand for the models that run."""
+        return self.solution.inner if isinstance(self.solution, Restated) else self.solution
+
+    def _stated(self, marginals: Marginals) -> Marginals:
+        return marginals[self.solution.nodes] if isinstance(self.solution, Restated) else marginals
+
+    def surrogates(self) -> pd.DataFrame:
+        """For each output of a model that runs: its kind of surrogate, with the error and coverage at the posterior."""
+        from metamodel.conversion.surrogate import score_table
+
+        own = self.solution if isinstance(self.solution, Restated) else None
+        table = score_table(own.learned if own else {})
+        return self._marked(table.assign(spent=table["model"].map(own.spent if own else {})))
 
     @property
     def log_evidence(self) -> float:
@@ -135,9 +159,9 @@ class Posterior:
 
         If `to` is observed, it is the slope in the observed value. The prior of a random walk is that of its start.
         """
-        name, factors = self.graph[to].name, self.graph.factors
+        name, factors = self.graph[to].name, self.solution.graph.factors
         moved = [f for f in factors if f.origin.kind == "evidence" and f.origin.variables == (name,)]
-        slopes = self.solution.slopes([factors.index(factor) for factor in moved or self.graph.prior(name)])
+        slopes = self.solution.slopes([factors.index(factor) for factor in moved or self.solution.graph.prior(name)])
         return _plain(slopes[self.graph.nodes(variable, time)])
 
     def given(self, conditions: Mapping[str | Name, Any]) -> Posterior:

@@ -85,7 +85,7 @@ class Rows:
                 terms.append((slice(self.entries, self.entries + size), coefficient, weight))
                 self.entries += size
         timed = factor.clock and any(symbol.name == "time" for symbol in factor.reads)
-        times = factor.clock.times[factor.positions.astype(int)] if factor.clock and timed else None
+        times = factor.times if timed else None
         return Band(slice(first, first + size), terms, form.get(None, Number(0.0)), times)
 
     def formulas(

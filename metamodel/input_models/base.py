@@ -38,6 +38,11 @@ class InputModel(Spec):
         """For fields that the model fills in from a file of its own: what a metamodel file should say of them."""
         return {}
 
+    @property
+    def original(self) -> InputModel:
+        """What its group gets back: itself or, if it was converted, the model that it stands for."""
+        return self
+
     @abstractmethod
     def surrogate(self) -> Network:
         """The network that stands for this model in a metamodel. It has a variable for each parameter."""

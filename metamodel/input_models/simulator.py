@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from pydantic import BeforeValidator, Field, model_validator
 
 from metamodel.errors import InputError, at, unknown
+from metamodel.formulas import Name
 from metamodel.input_models.base import InputModel
 from metamodel.input_models.batch import Batch, Outcome
 from metamodel.input_models.parts import Described, InputField, OutputField, Parameter, ParameterField, listed
@@ -81,11 +82,18 @@ class Simulator(InputModel):
         """A digest of all that decides the model's results. A kind that reads files or code must include those."""
         from metamodel.batches.fingerprint import file_digests, fingerprint
 
-        fields = [getattr(self, name) for name in type(self).model_fields]
+        fields = [getattr(self, name) for name in type(self).model_fields if name != "trust"]
         return fingerprint(type(self), fields, file_digests(field for field in fields if isinstance(field, Path)))
 
     def surrogate(self) -> Network:
-        raise InputError(f"{self.name} is not a network, and only networks can be coupled. Run it with simulate.")
+        from metamodel.conversion.surrogate import Surrogate
+
+        return Surrogate(model=self).surrogate()
+
+    def __getitem__(self, name: str) -> Name:
+        """A parameter, input or output, for use in couplers, references and evidence."""
+        with at(self.name):
+            return Name(f"{self.name}.{_known('name', name, [*self.available, *self.inputs, *self.parameters])}")
 
     def updated(self, values: Mapping[str, float | str]) -> Self:
         parameters = dict(self.parameters)

@@ -31,7 +31,7 @@ DRAWS, FEWEST_DRAWS, MOST_VALUES = 4000, 1000, 40_000_000
 CHUNK, TRIAL, ADAPTATIONS = 256, 512, 6
 GOOD, USABLE = 0.5, 0.1
 """Effective shares of the draws."""
-MOVES = (0, 8, 32, 128, 512)
+MOVES = (8, 32, 128, 512)
 
 
 class Sampled(Target):
@@ -76,12 +76,12 @@ class _Points:
     diagnostics: list[Diagnostic] = field(default_factory=list)
 
 
-def solve_nonlinear(graph: Graph, seed: int = 0, engine: str | None = None) -> DrawnSolution:
-    """By the engine ``linearised`` if its weights allow, and otherwise by ``sampled``."""
-    return _solve(graph, seed, engine)[0]
+def solve_nonlinear(graph: Graph, seed: int = 0, engine: str | None = None, *, rough: bool = False) -> DrawnSolution:
+    """By the engine ``linearised`` if its weights allow, and otherwise by ``sampled``. A `rough` one gives up early."""
+    return _solve(graph, seed, engine, rough)[0]
 
 
-def _solve(graph: Graph, seed: int, engine: str | None) -> tuple[DrawnSolution, float]:
+def _solve(graph: Graph, seed: int, engine: str | None, rough: bool = False) -> tuple[DrawnSolution, float]:
     conditional, rng, nodes = Conditional(graph), np.random.default_rng(seed), all_nodes(graph.shown)
     count = int(np.clip(MOST_VALUES // len(nodes), FEWEST_DRAWS, DRAWS))
     with threadpool_limits(1, "blas"), ThreadPoolExecutor(cores()) as pool:
@@ -103,12 +103,12 @@ def _solve(graph: Graph, seed: int, engine: str | None) -> tuple[DrawnSolution, 
         attempts: list[Callable[[], _Points | None]] = [lambda: _Points("linearised", {}, np.zeros(count))]
         if conditional.priors:
             density = Density(Sampled(conditional, scores=True), pool, cores())
-            attempts = [partial(_linearised, density, count, rng), partial(_sampled, conditional, count, seed)]
-            attempts = {"linearised": attempts[:1], "sampled": attempts[1:]}.get(engine or "", attempts)
+            attempts = [partial(_linearised, density, count, rng), partial(_sampled, conditional, count, seed, rough)]
+            attempts = attempts[1:] if engine == "sampled" else attempts
         for attempt in attempts:
             if (points := attempt()) is not None:
-                solution, level = _completed(graph, conditional, points, draw, rng)
-                if not failure_of(solution.diagnostics[len(points.diagnostics) :][:2]):  # those of the weights
+                solution, level = _completed(graph, conditional, points, draw, MOVES[: 1 if rough else None], rng)
+                if rough or not failure_of(solution.diagnostics[len(points.diagnostics) :][:2]):  # of the weights
                     break
     return solution, level
 
@@ -152,8 +152,8 @@ def _linearised(density: Density, count: int, rng: np.random.Generator) -> _Poin
     return _Points("linearised", target.values(points[rows]), -likelihood[rows], level, diagnostics)
 
 
-def _sampled(conditional: Conditional, count: int, seed: int) -> _Points:
-    drawn = sample(target := Sampled(conditional), seed=seed, label="Sampling the parameters")
+def _sampled(conditional: Conditional, count: int, seed: int, rough: bool) -> _Points:
+    drawn = sample(target := Sampled(conditional), seed=seed, rounds=1 if rough else 6, label="Sampling the parameters")
     assert drawn.log_evidence is not None
     points, likelihood = (
         thinned(drawn.draws.reshape(-1, len(target.space)), count),
@@ -168,11 +168,12 @@ def _completed(
     conditional: Conditional,
     points: _Points,
     draw: Callable[[dict[str, Floats], int, int], Draws],
+    efforts: tuple[int, ...],
     rng: np.random.Generator,
 ) -> tuple[DrawnSolution, float]:
     """Draw all the rest, with as many moves as even out the weights."""
     count, drawn = len(points.log_weights), draw(points.values, len(points.log_weights), 0)
-    for moves in MOVES[1:]:
+    for moves in efforts:
         inner = drawn.log_weights - drawn.log_likelihood
         if conditional.linear or not np.isfinite(inner).any() or share(inner) >= GOOD / 2:
             break

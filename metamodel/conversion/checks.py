@@ -1,0 +1,169 @@
+"""A surrogate against its original model, at draws from the posterior."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from metamodel.conversion.assembly import design_from, instances
+from metamodel.conversion.design import Design, around
+from metamodel.conversion.learned import ranges
+from metamodel.conversion.running import can_run, report_times
+from metamodel.conversion.task import Runs
+from metamodel.conversion.training import Trainer, halved
+from metamodel.diagnostics import Diagnostic
+from metamodel.inference.marginals import quietly
+from metamodel.inference.nonlinear.solution import drawn_series
+from metamodel.inference.solution import Solution
+from metamodel.input_models.signal import Floats
+
+DRAWS, RUNS, FEWEST_RUNS, HALVED_RUNS = 400, 32, 4, 3
+AIM = 0.12
+"""The error, in posterior sds of the output, at which more runs would change nothing."""
+FINEST = 1e-4
+"""An error below this share of an output's range never matters."""
+
+
+def _rms(values: Floats, axis: int | None = None) -> Floats:
+    return np.asarray(np.sqrt(np.mean(np.square(values), axis=axis)))
+
+
+class Check:
+    """`diagnostics` say whether the surrogate can be trusted there, and `settled` whether it is worth improving."""
+
+    @quietly
+    def __init__(self, trainer: Trainer, solution: Solution, rng: np.random.Generator) -> None:
+        self.trainer, self.graph, self.rng = trainer, solution.graph, rng
+        task, learned, name = trainer.task, trainer.learned, trainer.task.model.name
+        self._instances = list(instances(self.graph, task))
+        each = [drawn_series(solution, list(own.values()), DRAWS, rng) for own in self._instances]
+        self._each = [
+            {key: drawn[series.name] for key, series in own.items()}
+            for own, drawn in zip(self._instances, each, strict=True)
+        ]
+        self.sizes = ranges(learned.runs)
+        self.spread = {
+            key: np.hypot(np.min([own[key].std(axis=0) for own in self._each], axis=0), FINEST * size)
+            for key, size in self.sizes.items()
+        }
+        """The posterior sd of each output."""
+        self.used = [key for key in task.outputs if key in trainer.part.read]
+
+        beyond = learned.beyond(self.drawn(DRAWS)) > 0
+        worst = (*task.parameters, *task.inputs, "")[beyond.sum(axis=0).argmax() if beyond.size else 0]
+        more = "Convert it with more runs or seconds, or with another kind."
+        meaning = f"The share of the posterior that lies outside the runs of {name}, mostly in {worst}. {more}"
+        outside = Diagnostic(f"extrapolation of {name}", float(beyond.any(axis=1).mean()), 0.1, meaning)
+        self.diagnostics, self.runs, self.error = [outside] * learned.kind.learned, None, 0.0
+        self.settled, self.honest = outside.value < 0.03, outside.passed
+        if not can_run(task.model):
+            return
+        wanted = RUNS if task.stochastic else RUNS // 2
+        count = max(FEWEST_RUNS, min(wanted, trainer.allowance // 4)) if learned.kind.learned else wanted
+        self.runs = runs = trainer.run(task, *self.drawn(count))
+        if len(runs) < count:
+            meaning = f"The share of posterior draws at which {name} fails: {trainer.run.cause}. Narrow its priors."
+            self.diagnostics.append(Diagnostic(f"failed runs of {name}", 1 - len(runs) / count, 0.1, meaning))
+        if len(runs) > 1:
+            self._compare(runs, more)
+
+    def _compare(self, runs: Runs, more: str) -> None:
+        trainer, task, name = self.trainer, self.trainer.task, self.trainer.task.model.name
+        found, surprises, errors = trainer.learned.predict(Design(runs.parameters, runs.inputs)), {}, {}
+        for key, (centre, sd, doubt) in found.items():
+            gaps, spread = runs.outputs[key] - centre, self.spread[key]
+            if task.stochastic:
+                self.spread[key] = spread = np.hypot(spread, _rms(sd, 0))
+                scaled = gaps / np.hypot(sd, AIM * spread)
+                surprises[key] = np.maximum(_rms(scaled), _rms(scaled.mean(axis=0)) * math.sqrt(len(runs)) / 2)
+                errors[key] = _rms(doubt) / _rms(spread)
+            else:
+                surprises[key] = _rms(_rms(gaps, 0) / np.hypot(_rms(sd, 0), AIM * np.hypot(spread, 0.3 * _rms(spread))))
+                errors[key] = np.maximum(_rms(gaps), _rms(sd)) / _rms(spread)
+        surprises, errors = (
+            {key: float(np.nan_to_num(own, nan=np.inf)) for key, own in one.items()} for one in (surprises, errors)
+        )
+        worst = max(surprises, key=surprises.__getitem__)
+        meaning = f"How far runs of {name} at posterior draws lie from its surrogate, in the surrogate's sds. It is worst for {worst}. {more}"
+        self.diagnostics.append(
+            Diagnostic(f"disagreement of {name} with its surrogate", surprises[worst], 2.0, meaning)
+        )
+        self.honest &= surprises[worst] <= 2
+        if self.used:
+            self.error = errors[largest := max(self.used, key=errors.__getitem__)]
+            meaning = f"In posterior sds of {largest}. A larger error would blur or shift the result. {more}"
+            self.diagnostics.append(Diagnostic(f"error of the surrogate of {name}", self.error, 0.5, meaning))
+        self.settled &= surprises[worst] <= 1.4 and self.error <= AIM
+        trainer.learned = trainer.learned.scored(trainer.learned.score(runs, self.tolerance, found))
+
+    @cached_property
+    def tolerance(self) -> dict[str, float]:
+        """For the next fit. An output that nothing reads need be no better than it was."""
+        own = {key: 0.7 * AIM * float(_rms(spread)) for key, spread in self.spread.items()}
+        return {key: size if key in self.used else max(size, self.trainer.tolerance[key]) for key, size in own.items()}
+
+    def drawn(self, count: int, *, wider: bool = False) -> Design:
+        """Posterior draws of the parameters and inputs, from each condition in turn."""
+        task, parts = self.trainer.task, []
+        for own in self._each:
+            rows = self.rng.permutation(max(DRAWS, size := -(-count // len(self._each))))[:size] % DRAWS
+            design = design_from(task, {key: values[rows] for key, values in own.items()}, size)
+            parts.append(around(task, design, self.rng) if wider else design)
+        return Design(
+            *(
+                np.stack(own, axis=1).reshape(len(parts) * size, *own[0].shape[1:])[:count]
+                for own in zip(*parts, strict=True)
+            )
+        )
+
+    @quietly
+    def coarseness(self, solution: Solution) -> float:
+        """How far an output that is read moves, in its posterior sds, when the model runs with half the step.
+
+        Its inputs then follow a spline, and are not extrapolated in a loop.
+        """
+        trainer, task, clock = self.trainer, self.trainer.task, self.trainer.task.clock
+        between = {key for key in self.used if key not in task.static and self._is_read_between(key)}
+        if not clock or clock.count < 4 or not self.used or not (between or task.inputs) or not can_run(task.model):
+            return 0.0
+        if len(np.asarray(report_times(task.model, clock.finer(2)))) != 2 * clock.count - 1:
+            return 0.0
+        from scipy.interpolate import PchipInterpolator
+
+        own = self._instances[0]
+        drawn = drawn_series(solution, list(own.values()), HALVED_RUNS, self.rng)
+        design = design_from(task, {key: drawn[series.name] for key, series in own.items()}, HALVED_RUNS)
+        inputs = design.inputs.copy()
+        for index, key in enumerate(task.inputs):
+            if any(
+                symbol.lag == 3 and self.graph.series[symbol.name].hidden
+                for f in self.graph.conditionals(own[key].name)
+                for symbol in f.reads
+            ):
+                inputs[:, index, 3:] += np.diff(inputs[:, index], 3)  # what the extrapolation lost
+        inputs = PchipInterpolator(clock.times, inputs, axis=2)(clock.finer(2).times) if task.inputs else halved(inputs)
+        fine, ok = trainer.run.every(replace(task, clock=clock.finer(2)), design.parameters, inputs)
+        coarse = {key: values if key in task.static else values[:, ::2] for key, values in fine.outputs.items()}
+        if not task.stochastic:
+            runs, also = trainer.run.every(task, *design)
+            coarse, ok = runs.outputs, ok & also
+        worst = 0.0
+        for key in self.used if ok.any() else ():
+            gaps = fine.outputs[key] - (coarse[key] if key in task.static else halved(coarse[key]))
+            gaps = gaps if key in between or key in task.static else gaps[:, ::2]
+            worst = max(worst, float(_rms(gaps[ok]) / _rms(self.spread[key])))
+        return worst
+
+    def _is_read_between(self, key: str) -> bool:
+        """By interpolation or by a window."""
+        names = {own[key].name for own in self._instances}
+        return any(
+            symbol.lag or (factor.locate(self.graph.series[symbol.name], 0) % 1).any()
+            for factor in self.graph.factors
+            if factor.origin.kind != "model"
+            for symbol in factor.reads
+            if symbol.name in names
+        )

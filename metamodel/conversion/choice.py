@@ -1,0 +1,65 @@
+"""The simplest kind that is good enough."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from metamodel import plugins
+from metamodel.conversion.kind import Kind
+from metamodel.conversion.learned import Learned, ranges
+from metamodel.conversion.task import Runs, Task
+from metamodel.errors import InputError
+from metamodel.progress import progress
+
+HELD_OUT, MOST_HELD_OUT = 0.2, 48
+AS_GOOD = 0.03
+"""Where none is within the tolerance, a simpler kind is kept if its log score is this near the best."""
+
+
+def candidates(task: Task, named: str | None) -> list[str]:
+    """The kinds that can do the task, simplest first."""
+    kinds: dict[str, Kind] = {}
+    for name in [named] if named else plugins.installed("surrogates"):
+        try:
+            kinds[name] = plugins.load("surrogates", name)()
+        except InputError:  # a broken plugin stops only those who ask for it
+            if named:
+                raise
+    objections = {name: kind.objection(task) for name, kind in kinds.items() if named or kind.rank < math.inf}
+    if all(objections.values()):
+        reasons = " ".join(f"{name}: {objection.rstrip('.')}." for name, objection in objections.items())
+        raise InputError(
+            f"{'that' if named else 'no'} kind of surrogate can{'not' * bool(named)} stand for {task.model.name}. {reasons}"
+        )
+    return sorted((name for name, objection in objections.items() if not objection), key=lambda name: kinds[name].rank)
+
+
+def fitted(task: Task, runs: Runs, method: str, tolerance: Mapping[str, float], rng: np.random.Generator) -> Learned:
+    """One kind, on all the runs."""
+    return Learned(task, runs, method, plugins.load("surrogates", method)().fit(task, runs, tolerance, rng))
+
+
+def is_within(learned: Learned, tolerance: Mapping[str, float]) -> bool:
+    """Whether every output's held-out error is."""
+    return all(learned.scores[name].error * size <= tolerance[name] for name, size in ranges(learned.runs).items())
+
+
+def choose(
+    task: Task, runs: Runs, methods: Sequence[str], tolerance: Mapping[str, float], rng: np.random.Generator
+) -> Learned:
+    """Score each on runs in focus that it has not seen, and fit the one that is chosen to all."""
+    focus = rng.permutation(np.flatnonzero(runs.focus))
+    held = np.isin(np.arange(len(runs)), focus[: min(MOST_HELD_OUT, max(2, round(HELD_OUT * len(focus))))])
+    tried: list[Learned] = []
+    for method in progress(methods, f"Fitting surrogates of {task.model.name}"):
+        one = fitted(task, runs[~held], method, tolerance, rng)
+        tried.append(one := one.scored(one.score(runs[held], tolerance)))
+        if is_within(one, tolerance):
+            tried = [one]
+            break
+    marks = np.nan_to_num([np.mean([score.log_score for score in one.scores.values()]) for one in tried], nan=-np.inf)
+    best = tried[int((marks >= marks.max() - AS_GOOD).argmax())]
+    return fitted(task, runs, best.method, tolerance, rng).scored(best.scores)

@@ -1,0 +1,92 @@
+"""The closed loop: infer, run the original models at the posterior, improve their surrogates, and infer again."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from metamodel.conversion.assembly import Assembly
+from metamodel.conversion.checks import Check
+from metamodel.conversion.task import Runs
+from metamodel.diagnostics import Diagnostic, failure_of
+from metamodel.graph import Graph
+from metamodel.inference.engines import solve
+from metamodel.inference.marginals import quietly
+from metamodel.inference.restated import Restated
+from metamodel.progress import meter
+
+if TYPE_CHECKING:
+    from metamodel.graph import Metamodel
+
+ROUNDS, HALVINGS = 8, 3
+HARMLESS = 0.15
+"""If half the step moves no output by more than so many sds in a few runs, the inference is not repeated with it."""
+STEP_LIMIT = 0.25
+
+
+def infer_checked(metamodel: Metamodel, seed: int, engine: str | None, check: bool, executor: Any) -> Restated:
+    """Runs only ever teach a surrogate what its model does. The priors stay, so no data count twice."""
+    assembly, rng = Assembly(metamodel, executor), np.random.default_rng([seed, 1])
+    trainers, stated = assembly.trainers, metamodel.graph
+    beliefs = [one for part in metamodel.parts.values() if part.belief for one in part.belief.diagnostics]
+    if not check or not trainers:
+        return Restated(solve(assembly.graph(), seed, engine), stated, trainers, beliefs)
+
+    errors: dict[str, float] = {}
+    coarser: Restated | None = None
+    rough, halvings, refits, steps = True, 0, 0, []
+    with meter(ROUNDS, "Checking the surrogates against their models") as advance:
+        while True:
+            solution = solve(assembly.graph(), seed, engine, rough=rough)
+            checks = {name: Check(trainer, solution, rng) for name, trainer in trainers.items()}
+            advance(1)
+            if refits < ROUNDS and any([_improve(name, own, errors) for name, own in checks.items()]):
+                refits += 1
+                continue
+            if rough and failure_of(solution.diagnostics):
+                rough = False
+                continue
+            result = Restated(
+                solution, stated, trainers, [*beliefs, *(d for c in checks.values() for d in c.diagnostics)]
+            )
+            if coarser is None or (change := _change(stated, coarser, result)) > STEP_LIMIT:
+                change = max(own.coarseness(solution) for own in checks.values())
+                if change > HARMLESS and halvings < HALVINGS and any([own.halve() for own in trainers.values()]):
+                    coarser, halvings = result, halvings + 1
+                    continue
+            if change:
+                meaning = "In posterior sds. Give the metamodel, or its converted models, a clock with a shorter step."
+                steps = [Diagnostic("change with half the clock's step", change, STEP_LIMIT, meaning)]
+            result.diagnostics += steps
+            return result
+
+
+def _improve(name: str, check: Check, errors: dict[str, float]) -> bool:
+    """Add runs around the posterior and refit, unless there is no need, no budget, or no gain from the last time."""
+    trainer, first = check.trainer, name not in errors
+    learns = trainer.learned.kind.learned
+    stuck = not first and check.honest and check.error > 0.8 * errors[name]
+    # A few runs cannot show that the spread of a stochastic model is right, so it is always learned again there.
+    if check.runs is None or stuck or (check.settled and not (first and trainer.task.stochastic)):
+        return False
+    count = min(trainer.allowance * 2 // 3, trainer.wanted // 2 if first else trainer.wanted) if learns else 16
+    if count < 8:
+        return False
+    new = Runs.joined([check.runs, trainer.run(trainer.task, *check.drawn(count, wider=True))])
+    if len(new) < 8:
+        return False
+    trainer.refit(new, check.tolerance, moved=first or not check.honest or check.error > 0.5)
+    errors[name] = check.error if check.honest else np.inf
+    return True
+
+
+@quietly
+def _change(stated: Graph, coarse: Restated, fine: Restated) -> float:
+    """The most that any variable's mean moves, in root mean square over its slices."""
+    changes = [0.0]
+    for series in stated.shown:
+        one, other = coarse.marginals[series.nodes], fine.marginals[series.nodes]
+        scale = np.mean(other.sd**2) + (1e-3 * abs(other.mean).max()) ** 2
+        changes.append(np.nan_to_num(np.sqrt(np.mean((one.mean - other.mean) ** 2) / scale)))
+    return float(max(changes))
