@@ -142,6 +142,8 @@ def test_a_faulty_data_set_is_refused(fields, message):
         (lambda: Calibration(MODEL, [course(), course()]), "two data sets are called 'a'"),
         (lambda: Calibration("model.xml", course()), "expected a model that runs"),
         (lambda: Calibration(MODEL, course(), parameters={"K": 1}), "unknown parameter 'K'. Did you mean 'k'"),
+        (lambda: Calibration(MODEL, course(condition={"Dose": 2}), parameters={"Dose": 1}), "Did you mean 'dose'"),
+        (lambda: Calibration(MODEL, course(condition={"K": "2*K"}), parameters={"K": 1}), "Did you mean 'k'"),
         (lambda: Calibration(MODEL, course(), parameters={"y": 1}), "y is no parameter of pool"),
         (lambda: Calibration(MODEL, course(), parameters={"dose": Uniform(0, 1)}), "dose is no parameter of pool"),
         (lambda: Calibration(MODEL, course(), parameters={"loss": 1}), "loss is no parameter of pool"),
@@ -163,3 +165,10 @@ def test_a_faulty_data_set_is_refused(fields, message):
 def test_a_faulty_calibration_is_refused(action, message):
     with pytest.raises(InputError, match=message):
         action()
+
+
+def test_a_condition_may_set_a_parameter_that_only_a_left_out_data_set_reads():
+    shared = {"condition": {"gain": 2}}
+    datasets = [course(**shared), course(scale="gain", **shared).replace(name="b")]
+    alone = Calibration(MODEL, datasets, parameters={"gain": 1}).only("a")
+    assert alone.replace().log_likelihood() == pytest.approx(Calibration(MODEL, course()).log_likelihood())

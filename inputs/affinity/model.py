@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from inputs.affinity.table import Row
-    from metamodel.calibration.measurements import Measurements
+    from metamodel.graph.measurements import Measurements
 
 
 class Affinity(InputModel, Source):
@@ -141,7 +141,7 @@ class Affinity(InputModel, Source):
 
         A `power` below 1 discounts the prediction. It may be the ranking score, of which more than 1 counts as 1.
         """
-        from metamodel.calibration.measurements import Measurements
+        from metamodel.graph.measurements import Measurements
 
         if isinstance(power, str) and power == "ranking_score":
             if self.ranking_score is None:

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from metamodel.analysis.predictions import Datasets, Predictions, quantiles
-from metamodel.calibration.measurements import Measurements
 from metamodel.diagnostics import marked
 from metamodel.errors import InputError
+from metamodel.graph.measurements import Measurements
 from metamodel.plots import style
 from metamodel.plots.estimates import plot_comparison
 from metamodel.report import Figure, Section, Table

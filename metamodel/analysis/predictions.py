@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 import pandas as pd
 
-from metamodel.calibration.measurements import Measurements
 from metamodel.calibration.plan import Plan
 from metamodel.errors import InputError, unknown
+from metamodel.graph.measurements import Measurements
 from metamodel.input_models.simulator import finite_numbers
 from metamodel.priors.base import Floats
 
@@ -35,8 +35,7 @@ def calibration_of(fit: Fit, datasets: Datasets) -> Calibration:
     for name in sorted(plan.parameters.keys() - own.declared.keys()):
         dataset, key = name.rsplit(".", 1)
         raise InputError("the fit has not estimated this. Give a number, or a parameter of the fit.", (dataset, key))
-    kept = plan.used | own.model.parameters.keys()
-    return own.replace(datasets=listed, parameters={key: one for key, one in own.declared.items() if key in kept})
+    return own.with_datasets(listed)
 
 
 def changed(fit: Fit, at: Mapping[str, float] | None) -> dict[str, float]:

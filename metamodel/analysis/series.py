@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from metamodel.calibration.measurements import Measurements
-from metamodel.calibration.plan import Point
 from metamodel.formulas import Formula, Name, Number
+from metamodel.graph.measurements import Measurements
+from metamodel.graph.points import Point
 from metamodel.input_models.ode_base import OdeModel
 from metamodel.priors import Prior
 from metamodel.priors.base import Floats

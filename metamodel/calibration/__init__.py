@@ -2,6 +2,6 @@
 
 from metamodel.calibration.calibration import Calibration, calibrate
 from metamodel.calibration.fit import Fit
-from metamodel.calibration.measurements import Measurements
+from metamodel.graph.measurements import Measurements
 
 __all__ = ["Calibration", "Fit", "Measurements", "calibrate"]

@@ -16,11 +16,12 @@ from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 from metamodel.calibration.estimate import Estimate
 from metamodel.calibration.fit import Fit
 from metamodel.calibration.likelihood import Likelihood
-from metamodel.calibration.measurements import Measurements
-from metamodel.calibration.plan import Plan, Settings
+from metamodel.calibration.plan import Plan
 from metamodel.diagnostics import DiagnosticWarning
 from metamodel.errors import InputError, at, unknown
 from metamodel.formulas import Formula
+from metamodel.graph.measurements import Measurements
+from metamodel.graph.points import Settings
 from metamodel.input_models.parts import Parameter, ParameterField
 from metamodel.input_models.simulator import Simulator, finite_numbers
 from metamodel.priors.base import Floats
@@ -49,6 +50,8 @@ class Calibration(Spec):
         tuple[Measurements, ...], BeforeValidator(lambda given: [given] if isinstance(given, Measurements) else given)
     ] = Field(min_length=1)
     parameters: dict[str, ParameterField] = Field(default_factory=dict)
+    unread: tuple[str, ...] = Field(default=(), repr=False)
+    """Added parameters that a condition sets, and that only data sets which were left out read."""
 
     if TYPE_CHECKING:
 
@@ -66,8 +69,9 @@ class Calibration(Spec):
             with at("parameters", name):
                 if name in model.available or name in model.inputs or name == "time":
                     raise InputError(f"{name} is no parameter of {model.name}. Set it in the data sets' conditions.")
-                if name not in plan.used:
-                    raise unknown("parameter", name, [one for one in plan.parameters if one != name])
+                if name not in {*plan.read, *self.unread}:
+                    known = [*plan.parameters, *(model.inputs if name in plan.used else ())]
+                    raise unknown("parameter", name, [one for one in known if one != name])
         return self
 
     @cached_property
@@ -95,8 +99,14 @@ class Calibration(Spec):
         kept = [dataset for dataset in self.datasets if dataset.name in self._known(names)]
         if not kept:
             raise InputError("no data set would be left. Keep at least one.")
-        used = Plan(self.model, kept, self.declared).used | self.model.parameters.keys()
-        return self.replace(datasets=kept, parameters={key: own for key, own in self.declared.items() if key in used})
+        return self.with_datasets(kept)
+
+    def with_datasets(self, datasets: Sequence[Measurements]) -> Self:
+        """The same model and parameters with other data sets, and without the added parameters that they do not use."""
+        plan = Plan(self.model, datasets, self.declared)
+        used = {key: own for key, own in self.declared.items() if key in plan.used or key in self.model.parameters}
+        unread = sorted(used.keys() - plan.read - self.model.parameters.keys())
+        return self.replace(datasets=datasets, parameters=used, unread=unread)
 
     def without(self, *names: str) -> Self:
         """The same without these data sets."""

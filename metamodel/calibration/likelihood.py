@@ -12,11 +12,12 @@ import numpy as np
 
 from metamodel.calibration.noise import Noise
 from metamodel.calibration.ode_runs import OdeRuns
-from metamodel.calibration.plan import ONE, Plan, Reading
+from metamodel.calibration.plan import Plan
 from metamodel.calibration.runs import Runs, Sums
 from metamodel.calibration.simulator_runs import SimulatorRuns
 from metamodel.errors import InputError
 from metamodel.formulas import Name, evaluate, names
+from metamodel.graph.points import ONE, Reading
 from metamodel.input_models.ode_base import OdeModel
 from metamodel.priors.base import Floats
 from metamodel.sampling.space import LOG_TEN, Space

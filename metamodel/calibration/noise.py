@@ -8,7 +8,7 @@ from itertools import groupby
 
 import numpy as np
 
-from metamodel.calibration.plan import Point
+from metamodel.graph.points import Point
 from metamodel.priors.base import Floats
 
 

@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from metamodel.calibration.plan import Experiment, Reading, Settings
 from metamodel.calibration.runs import Runs, Sums, signal_of
 from metamodel.calibration.variants import LOST, Variants
 from metamodel.data import Dataset
 from metamodel.errors import InputError, at
+from metamodel.graph.points import Experiment, Reading, Settings
 from metamodel.input_models.batch import OK
 from metamodel.input_models.ode_base import OdeModel
 from metamodel.input_models.signal import Floats, Signal

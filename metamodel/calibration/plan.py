@@ -1,76 +1,42 @@
-"""From data sets to what must be read off the model: which formula, in which experiment, at what time."""
+"""What a calibration must read off its one model."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple
 
-import numpy as np
-
-from metamodel.calibration.fields import Condition, Setting
-from metamodel.calibration.measurements import Measurements
-from metamodel.calibration.units import Converted
-from metamodel.data import Dataset
 from metamodel.errors import InputError, at, unknown
 from metamodel.formulas import Formula, Name, Number, names, quantities, substitute
 from metamodel.formulas.units import conversion
+from metamodel.graph.converted import Converted
+from metamodel.graph.fields import Condition, Setting
+from metamodel.graph.measurements import Measurements
+from metamodel.graph.points import Experiment, Planner, Point, Reading, Settings, estimated_priors
 from metamodel.input_models.ode_base import OdeModel
 from metamodel.input_models.parts import Parameter
 from metamodel.input_models.simulator import Simulator
 from metamodel.ode.switches import needed
-from metamodel.priors import LogUniform, Prior
-
-Settings = tuple[tuple[str, Setting], ...]
-ONE = Number(1.0)
 
 
-@dataclass(frozen=True)
-class Experiment:
-    """One run of the model, which may start in the steady state of the settings `before`."""
-
-    settings: Settings
-    before: Settings | None = None
-
-
-@dataclass(frozen=True)
-class Reading:
-    """A formula at one of the `times`, or averaged between two. One of the parameters alone needs no experiment."""
-
-    formula: Formula
-    experiment: Experiment | None = None
-    times: tuple[float, ...] = ()
-
-
-class Point(NamedTuple):
-    """A measured value. Its prediction is ``scale * observed / reference``."""
-
-    dataset: Measurements
-    value: float
-    observed: Reading
-    reference: Reading
-    scale: Reading
-    sd: Reading
-    observable: Formula
-    experiment: Experiment
-    time: float
-
-
-class Plan:
+class Plan(Planner):
     """The `points` of the data sets. To the given `parameters` it adds the sds and scales that they estimate."""
+
+    inexact = "A model never fits exactly"
 
     def __init__(self, model: Simulator, datasets: Iterable[Measurements], parameters: Mapping[str, Parameter]) -> None:
         self.model, self.parameters, self.points = model, dict(parameters), list[Point]()
         self.equations = model.equations if isinstance(model, OdeModel) and model.differentiable else None
         self.used: set[str] = set()
         """The names in the data sets' formulas and conditions."""
+        self.read: set[str] = set()
+        """Those of them that a formula reads."""
         self._check_units()
         converted = []
         for dataset in datasets:
             with at(dataset.name):
                 converted.append(Converted(dataset, self._declared_unit, model.time_unit))
-                self._add_parameters(dataset, converted[-1].data)
+                for key, prior in estimated_priors(converted[-1]).items():
+                    self.parameters.setdefault(f"{dataset.name}.{key}", Parameter(prior=prior))
         own = self.equations
         self._settable = dict.fromkeys(
             [*self.parameters, *model.inputs, *([*own.rates, *model.available] if own else [])]
@@ -79,7 +45,7 @@ class Plan:
         self._ambiguous = set() if isinstance(model, OdeModel) else model.available.keys() & self._settable
         for one in converted:
             with at(one.dataset.name):
-                self._add_points(one)
+                self._add_points(one, {key: Name(f"{one.dataset.name}.{key}") for key in ("sd", "scale")})
 
     def _check_units(self) -> None:
         for name, own in self.model.parameters.items():
@@ -88,87 +54,13 @@ class Plan:
                 if unit and own.unit and conversion(unit, own.unit) != 1:
                     raise InputError(f"the model has this in {own.unit}, not {unit}. Give its value and prior in that.")
 
-    def _check_headings(self, dataset: Measurements, conditions: list[Condition]) -> None:
-        """Rows at several doses would otherwise pass for replicates at the model's own."""
+    def _constant(self) -> Collection[str]:
         constant = [name for name, own in self.model.parameters.items() if not self.parameters.get(name, own).prior]
-        constant += [name for name, own in self.model.inputs.items() if own.values is None and own.file is None]
-        taken = {dataset.column, dataset.subject}.union(*conditions)
-        for name in (name for name in dataset.headings if name in constant and name not in taken):
-            how = f"columns={{{name!r}: {name!r}}}" if dataset.file else "it in the 'condition'"
-            raise InputError(f"the column {name!r} would not set the model's {name}. Give {how}, or remove it.")
+        return constant + [name for name, own in self.model.inputs.items() if own.values is None and own.file is None]
 
     def _declared_unit(self, name: str) -> str | None:
         own = self.parameters.get(name) or self.model.inputs.get(name) or self.model.available.get(name)
         return own.unit if own else None
-
-    def _add_parameters(self, dataset: Measurements, data: Dataset) -> None:
-        sd = dataset.sd
-        if sd is None and data.sd is None:
-            values = data.values
-            if dataset.base and not dataset.transformed:
-                values = np.log(values) / math.log(dataset.base)
-            if not (spread := float(values.std())) > 1e-12 * abs(values).max():
-                raise InputError("the noise cannot be estimated from one value, or from equal ones. Give an 'sd'.")
-            sd = LogUniform(lower=spread / 1000, upper=spread * 10)
-        for key, given in (("sd", sd), ("scale", dataset.scale)):
-            if isinstance(given, Prior):
-                if key == "sd" and given.support[0] < 0:
-                    raise InputError("an sd is positive. Give its prior lower=0.", ("sd",))
-                self.parameters.setdefault(f"{dataset.name}.{key}", Parameter(prior=given))
-
-    def _add_points(self, converted: Converted) -> None:
-        dataset, data = converted.dataset, converted.data
-        with at("columns"):
-            self._settings(dict.fromkeys(dataset.columns, ONE))
-        self._check_headings(dataset, conditions := converted.conditions())
-        with at("average"):
-            window = tuple(self._time(converted.check_clock(time)) for time in dataset.average or ())
-            if window and not window[0] < window[1] < math.inf:
-                raise InputError("give two finite times, the earlier first.")
-        estimated = {key: Name(f"{dataset.name}.{key}") for key in ("sd", "scale")}
-        scale = estimated["scale"] if isinstance(dataset.scale, Prior) else dataset.scale or ONE
-        fields = map(dataset.each, ("observable", "time", "equilibrate", "relative_to", "sd"))
-        for row, (condition, observable, time, before, relative, sd) in enumerate(
-            zip(conditions, *fields, strict=True)
-        ):
-            with at("time"):
-                time = time if data.times is None else Number(float(data.times[row]))
-                times = window if time is None else (self._time(time),)
-            experiment = self._experiment(condition, before, "condition")
-            with at("observable"):
-                observed, reference = self._reading(observable, experiment, times), Reading(ONE)
-            if relative == "average":
-                reference = self._reading(observable, experiment, window)
-            elif relative is not None:
-                changes: dict[str, Any] = dict(relative)
-                with at("relative_to"):
-                    then = (self._time(converted.check_clock(changes.pop("time"))),) if "time" in changes else times
-                reference = self._reading(
-                    observable, self._experiment(condition | changes, before, "relative_to"), then
-                )
-            with at("sd"):
-                if data.sd is not None and not np.isnan(data.sd[row]):
-                    sd = Number(float(data.sd[row]))
-                elif isinstance(sd, Number):
-                    sd = converted.sd(sd)
-                elif sd is None and data.sd is not None:
-                    raise InputError(f"{data.where(row)} has no sd. Give it one, or give 'sd' for such rows.")
-                sd = estimated["sd"] if sd is None or isinstance(sd, Prior) else sd
-                if isinstance(sd, Number) and sd.value <= 0:
-                    raise InputError(
-                        f"the sd of {data.where(row)} is {sd}. A model never fits exactly, so give more than 0."
-                    )
-                spread = self._reading(sd, experiment, times)
-            with at("scale"):
-                factor = self._reading(scale, experiment, times)
-            moment = times[0] if len(times) == 1 else math.nan
-            self.points.append(
-                Point(dataset, data.values[row], observed, reference, factor, spread, observable, experiment, moment)
-            )
-        if dataset.relative_to is not None and all(one.observed == one.reference for one in self.points[-len(data) :]):
-            raise InputError(
-                "each value would be divided by itself. Say what differs in the reference.", ("relative_to",)
-            )
 
     def _time(self, time: Number) -> float:
         value = time.value * conversion(time.unit or self.model.time_unit, self.model.time_unit)
@@ -197,7 +89,9 @@ class Plan:
                 if isinstance(value, Number) and value.unit:
                     value = Number(value.value * conversion(value.unit, self._declared_unit(name)))
                 if isinstance(value, Formula):
+                    unread = {name} - self.read
                     self._check(value, self.parameters, "parameter")
+                    self.read -= unread
                 elif name not in self.model.inputs:
                     raise InputError("only an input can vary in time. Give a number, or declare this an input.")
                 settings[name] = value
@@ -230,3 +124,4 @@ class Plan:
             if symbol.lag:
                 raise InputError(f"there are no earlier slices here. Remove the lag from {symbol}.")
             self.used.add(symbol.name)
+            self.read.add(symbol.name)

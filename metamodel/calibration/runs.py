@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from metamodel.calibration.plan import Reading
 from metamodel.errors import at
+from metamodel.graph.points import Reading
 from metamodel.input_models.signal import Floats, Signal, as_signal
 from metamodel.input_models.simulator import Simulator
 

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from metamodel.calibration.plan import ONE, Experiment, Reading
 from metamodel.calibration.runs import Runs, signal_of
 from metamodel.errors import InputError, at
 from metamodel.formulas import Formula, evaluate, names
+from metamodel.graph.points import ONE, Experiment, Reading
 from metamodel.input_models.batch import OK, Batch, Outcome
 from metamodel.input_models.ode_base import OdeModel
 from metamodel.input_models.signal import Floats, Signal

@@ -11,9 +11,9 @@ from dataclasses import replace
 from functools import reduce
 from operator import add
 
-from metamodel.calibration.plan import Experiment, Reading, Settings
 from metamodel.errors import InputError
 from metamodel.formulas import Call, Formula, Name, Number, names, substitute
+from metamodel.graph.points import Experiment, Reading, Settings
 from metamodel.input_models.ode_base import OdeModel
 from metamodel.ode.equations import Equations, Jump
 from metamodel.ode.switches import needed

@@ -12,7 +12,8 @@ if TYPE_CHECKING:
 
 def mark_findings(diagram: Diagram, posterior: Posterior) -> None:
     """Mark conflicts, shifted parameters and values outside their physical range."""
-    graph, nodes = posterior.graph, diagram.nodes
+    graph = posterior.graph
+    nodes = diagram.nodes | {copy: diagram.nodes[own] for copy, own in graph.originals.items() if own in diagram.nodes}
     origins = {factor.origin.label: factor.origin for factor in (*graph.factors, *graph.checks)}
 
     for row in posterior.conflicts().query("verdict == 'conflict'").itertuples():

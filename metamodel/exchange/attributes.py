@@ -4,9 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from metamodel.graph import Factor, Graph, Series
 from metamodel.graph.factor import REFERENCES
 
@@ -43,6 +40,5 @@ def times(factor: Factor) -> list[float] | list[None]:
     """The time of each of a factor's terms."""
     if factor.clock is None:
         return [None] * len(factor.positions)
-    exact: NDArray[np.float64] = np.interp(factor.positions, np.arange(factor.clock.count), factor.clock.times)
     on_slice = factor.positions == factor.positions.round()
-    return [float(time) if whole else float(f"{time:.15g}") for time, whole in zip(exact, on_slice, strict=True)]
+    return [float(time) if whole else float(f"{time:.15g}") for time, whole in zip(factor.times, on_slice, strict=True)]

@@ -20,3 +20,8 @@ def file_stems(names: Sequence[str], reserved: Iterable[str] = ()) -> list[str]:
         stems[index] = next(stem for stem in chain([safe[index]], numbered) if stem.casefold() not in taken)
         taken.add(stems[index].casefold())
     return stems
+
+
+def storable(name: str) -> str:
+    """A name within a `DataTree`. A slash separates the groups of one, so it is escaped as in a URL."""
+    return name.replace("%", "%25").replace("/", "%2F")

@@ -9,16 +9,17 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from metamodel.graph import Metamodel
+from metamodel.files.names import storable
+from metamodel.formulas import Name
+from metamodel.graph import Graph
+from metamodel.graph.observing import Observation, observations
+from metamodel.graph.points import ONE
 from metamodel.inference import Posterior
 from metamodel.inference.labels import labelled
 
 MAX_DRAWS = 1000
 MAX_VALUES = 4_000_000
 STATISTICS = ["mean", "sd", "q05", "q50", "q95"]
-
-# A slash separates the groups of a tree, so it is escaped as in a URL.
-_ESCAPES = str.maketrans({"%": "%25", "/": "%2F"})
 
 
 def draw_count(posterior: Posterior) -> int:
@@ -31,7 +32,7 @@ def write_netcdf(posterior: Posterior, marginals: pd.DataFrame, seed: int, path:
     graph = posterior.graph
     groups = {
         "posterior": _draws(posterior, seed),
-        "observed_data": _observed(posterior.metamodel),
+        "observed_data": _observed(graph),
         "marginals": labelled(graph, graph.shown, marginals[STATISTICS].to_numpy().T, {"statistic": STATISTICS}),
     }
     write_tree(tree_of(groups, posterior.engine, posterior.failure), path)
@@ -60,18 +61,24 @@ def _draws(posterior: Posterior, seed: int) -> xr.Dataset:
     return draws.expand_dims(chain=[0])
 
 
-def _observed(metamodel: Metamodel) -> xr.Dataset:
-    """All the evidence on each variable, in its unit, along a dimension of its own."""
+def _observed(graph: Graph) -> xr.Dataset:
+    """All the evidence on each variable, in its unit, along a dimension of its own.
+
+    Values of anything else, such as a ratio or a variable times a scale, are under the name of their data set.
+    """
+    groups: dict[str, list[Observation]] = {}
+    for factor in observations(graph):
+        direct = isinstance(factor.measured, Name) and factor.scale == ONE and not graph[factor.measured].hidden
+        groups.setdefault(factor.reads[0].name if direct else factor.origin.label, []).append(factor)
     observed = {}
-    for name in dict.fromkeys(entry.variable for entry in metamodel.evidence):
-        series, dimension = metamodel.graph[name], f"{name}.observation"
-        data = [entry.dataset(series) for entry in metamodel.evidence if entry.variable == name]
-        times = [part.times for part in data if part.times is not None]
+    for name, factors in groups.items():
+        dimension, times = f"{name}.observation", np.concatenate([factor.times for factor in factors])
+        unit = graph.series[name].variable.unit if name in graph.series else None
         observed[name] = xr.DataArray(
-            np.concatenate([part.values for part in data]),
+            np.concatenate([factor.data for factor in factors]),
             dims=[dimension],
-            coords={f"{name}.time": (dimension, np.concatenate(times))} if times else {},
-            attrs={"units": series.variable.unit} if series.variable.unit else {},
+            coords={} if np.isnan(times).all() else {f"{name}.time": (dimension, times)},
+            attrs={"units": unit} if unit else {},
         )
     group = xr.Dataset(observed)
     # netCDF lists a variable's coordinates with spaces between them, so a name with a space must be plain data.
@@ -82,7 +89,7 @@ def _storable(group: xr.Dataset) -> xr.Dataset:
     for name, variable in group.variables.items():
         if "long_name" in variable.attrs:
             variable.attrs["long_name"] = variable.attrs["long_name"].replace("\0", " ")
-        if (text := str(name)) != text.translate(_ESCAPES):
+        if (text := str(name)) != storable(text):
             variable.attrs["variable"] = text
-    escaped = {name: str(name).translate(_ESCAPES) for name in (*group.variables, *group.dims)}
+    escaped = {name: storable(str(name)) for name in (*group.variables, *group.dims)}
     return group.rename({name: new for name, new in escaped.items() if new != name})

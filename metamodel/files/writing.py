@@ -19,19 +19,21 @@ from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
 from metamodel import plugins
+from metamodel.data import Dataset
 from metamodel.errors import InputError
 from metamodel.files.atomic import replacing
 from metamodel.files.reading import FORMAT
 from metamodel.files.tables import write_table
 from metamodel.formulas import Formula, Number
 from metamodel.graph import Coupler, Metamodel, Readings
+from metamodel.graph.measurements import Observations
 from metamodel.input_models import InputModel
 
 MAX_INLINE = 50
 """More values than this go to a table beside the file."""
 LINE = 110
 
-_FIRST_KEYS = ("kind", "name", "doc", "target", "variable")
+_FIRST_KEYS = ("kind", "name", "doc", "target", "variable", "model", "observable")
 _BARE = re.compile(r"[\w(](?:[\w .*/+^()-]*[\w)])?")
 
 
@@ -82,6 +84,12 @@ class _Writer:
                 return self.plain(number)
             case Number(value=number, unit=str(unit)) if unit[0].isalpha():
                 return f"{self.plain(number)} {unit}"
+            case Dataset(times=np.ndarray() as times):
+                if value.unit or value.time_unit or value.heading:
+                    raise InputError(
+                        "a file holds the course in a condition as bare numbers. Give it in the model's units."
+                    )
+                return self.plain(dict(zip(times, value.values, strict=True)))
             case Formula():
                 return str(value)
             case Path():
@@ -105,15 +113,22 @@ class _Writer:
             return file.as_posix()
 
     def values(self, readings: Readings) -> dict[str, Any]:
-        """Inline values or the name of a table, in the units of the variable and its clock."""
-        data = readings.dataset(self.metamodel.graph[readings.subject])
-        if len(data) <= MAX_INLINE and data.sd is None:
+        """Inline values or the name of a table, in the units of the variable and its clock.
+
+        Those of a data set with further options keep their own units, which the table's headings then state.
+        """
+        options = isinstance(readings, Observations) and not getattr(readings, "plain", False)
+        data = readings.data if options else readings.dataset(self.metamodel.graph[readings.subject])
+        units = (data.time_unit, data.unit, data.sd_unit) if options else (None,) * 3
+        if len(data) <= MAX_INLINE and data.sd is None and not any(units) and not data.heading:
             if data.times is None:
                 return {"values": self.plain(data.values)}
             if (np.diff(data.times) >= 0).all():
                 groups = {time: data.values[data.times == time] for time in data.times}
                 return {"values": self.plain({time: v if len(v) > 1 else v[0] for time, v in groups.items()})}
-        columns = {"time": data.times, "value": data.values, "sd": data.sd}
+        titles = zip(("time", data.heading or "value", "sd"), units, strict=True)
+        headings = (f"{title} ({unit})" if unit else title for title, unit in titles)
+        columns = dict(zip(headings, (data.times, data.values, data.sd), strict=True))
         table = pd.DataFrame({name: column for name, column in columns.items() if column is not None})
         # Named by its content, a table never replaces one that an earlier file still needs.
         digest = hashlib.sha256(" ".join(table.columns).encode() + table.to_numpy().tobytes()).hexdigest()

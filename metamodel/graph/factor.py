@@ -122,6 +122,13 @@ class Factor:
         """The variables and constants in its formulas, each lag once."""
         return tuple(dict.fromkeys([*names(self.mean), *names(self.sd)]))
 
+    @property
+    def times(self) -> NDArray[np.float64]:
+        """The time of each term, in the unit of its clock. Without one they are NaN."""
+        if self.clock is None:
+            return self.positions * np.nan
+        return np.asarray(np.interp(self.positions, np.arange(self.clock.count), self.clock.times))
+
     def locate(self, series: Series, lag: int) -> NDArray[np.float64]:
         """The positions on the series' own clock that this factor reads. A lag counts the factor's slices."""
         if series.clock is None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import product
 from typing import Any
 
@@ -69,6 +70,29 @@ class Graph:
     def shown(self) -> list[Series]:
         """The variables that the user declared."""
         return [series for series in self.series.values() if not series.hidden]
+
+    @cached_property
+    def originals(self) -> dict[str, str]:
+        """For each series that belongs to a condition, the one that it is a copy of."""
+        return {copy: name for copies in self.copies.values() for name, copy in copies.items()}
+
+    def role(self, name: str) -> str:
+        """That which a variable has in its model. A copy is an output itself, and this is the role of its original."""
+        return self.series[self.originals.get(name, name)].variable.role
+
+    def without_copies(self) -> Graph:
+        """The graph under no condition. It keeps all the evidence, which still names the copies."""
+        copies = self.originals
+
+        def kept(factors: Iterable[Factor]) -> tuple[Factor, ...]:
+            return tuple(
+                f
+                for f in factors
+                if f.origin.place[0] == "evidence" or copies.keys().isdisjoint([f.target, *(r.name for r in f.reads)])
+            )
+
+        series = {name: own for name, own in self.series.items() if name not in copies}
+        return replace(self, series=series, own=kept(self.own), factors=kept(self.factors), checks=kept(self.checks))
 
     def nodes(self, variable: str | Name, time: ArrayLike | None = None) -> NDArray[np.intp]:
         """A variable's nodes, at the given times or at all. For one time, or a static variable, the array is 0-d."""
@@ -190,9 +214,7 @@ class Graph:
     def with_shadows(self) -> tuple[Graph, Mapping[str, str]]:
         """Add a copy of each surrogate that runs on the joint graph's inputs. Also returns the name of each copy."""
         series = dict(self.series)
-        copies = {
-            f.target: f"{f.target}.alone" for f in self.own if f.target and self[f.target].variable.role != "input"
-        }
+        copies = {f.target: f"{f.target}.alone" for f in self.own if f.target and self.role(f.target) != "input"}
         for name, copy in copies.items():
             series[copy] = replace(
                 series[name], name=copy, start=next(reversed(series.values())).nodes.stop, hidden=True

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from numbers import Real
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import PlainValidator, model_validator
 
 from metamodel.data import Dataset, Table, read_table
 from metamodel.errors import InputError, at
 from metamodel.formulas import Number
 from metamodel.graph.factor import Series
+from metamodel.networks import Clock
 from metamodel.spec import Expression, File, Spec
 
 
@@ -64,7 +66,21 @@ class Readings(Spec):
         return self
 
     def _take(self, table: Table) -> Dataset:
-        return Dataset.from_table(table, column=self.column, name=self.subject.partition(".")[2])
+        return Dataset.from_table(table, column=self.column, name=self.local_name)
+
+    @property
+    def local_name(self) -> str:
+        """The subject within its model, which is what a table would call it."""
+        return self.subject.rpartition(".")[2]
+
+    @property
+    def data(self) -> Dataset:
+        """The values as they were given."""
+        if isinstance(self.value, Number):
+            return Dataset([self.value.value], unit=self.value.unit)
+        table = self.values or self._table
+        assert table is not None
+        return table
 
     @property
     def key(self) -> str:
@@ -73,11 +89,14 @@ class Readings(Spec):
 
     def dataset(self, series: Series) -> Dataset:
         """The values and any sds in the variable's unit, and their times in the unit of its clock."""
-        table = self.values or self._table
-        if table is None:
-            assert isinstance(self.value, Number)
-            table = Dataset(np.full(series.stated.count if series.stated else 1, self.value.value), unit=self.value.unit)
-        clock, unit, mass = series.stated, series.variable.unit, series.variable.grams_per_mole
+        unit, mass, clock = series.variable.unit, series.variable.grams_per_mole, series.clock
+        return self.timed(series).in_units(unit, clock.unit if clock else None, molar_mass=mass, name=series.local_name)
+
+    def timed(self, series: Series) -> Dataset:
+        """The values as they were given, each with its time if the variable has slices."""
+        table, clock = self.data, series.stated
+        if clock and self.value is not None:
+            table = replace(table, values=table.values.repeat(clock.count))
         if clock is None and table.times is not None:
             fix = "Give a 'value', or a list" + ("" if series.variable.static else "; or add a clock ('time')")
             raise InputError(f"{series.name} is static, so its values have no times. {fix}.")
@@ -88,8 +107,21 @@ class Readings(Spec):
             )
         if clock is not None and table.times is None and table.source:
             raise InputError(f"{table.source} has no column 'time', which {series.name} needs. Add or rename one.")
-        table = table.in_units(unit, clock.unit if clock else None, molar_mass=mass, name=series.local_name)
-        return replace(table, times=clock.times) if clock and table.times is None else table
+        return replace(table, times=clock.times, time_unit=clock.unit) if clock and table.times is None else table
+
+
+def positions_of(
+    times: NDArray[np.float64], unit: str | None, clock: Clock, name: str, where: Callable[[int], str]
+) -> NDArray[np.float64]:
+    """Where measured times lie on the clock of the variable `name`. `where` says where a row came from."""
+    positions = clock.positions(times, unit)
+    if (outside := clock.outside(positions)).any():
+        row = int(outside.argmax())
+        raise InputError(
+            f"time {times[row]:g} ({where(row)}) is outside the clock of {name}, which runs {clock}. "
+            "Lengthen the clock, or leave that time out."
+        )
+    return positions
 
 
 def readings(data: Any) -> dict[str, Any]:

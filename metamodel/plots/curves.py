@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from metamodel.errors import InputError
 from metamodel.formulas import Name, evaluate
 from metamodel.graph.factor import REFERENCES
+from metamodel.graph.observing import observations
 
 if TYPE_CHECKING:
     from metamodel.graph import Graph, Series
@@ -77,17 +78,23 @@ def stands_for(graph: Graph, name: str) -> str:
     return name
 
 
-def evidence(graph: Graph, series: Series) -> pd.DataFrame:
-    """The `time`, `value` and `sd` of the evidence on a variable, and on any reference that copies it."""
-    parts, clock = [np.empty((3, 0))], series.clock
-    for factor in graph.factors:
-        if factor.origin.kind != "evidence" or factor.values is None:
+def evidence(graph: Graph, series: Series, after: Marginals) -> pd.DataFrame:
+    """The `time`, `value` and `sd` of the evidence on a variable, and on any reference that copies it.
+
+    Values in arbitrary units are divided by their scale. That, and an sd that is estimated, are at the posterior mean.
+    """
+    parts = [np.empty((3, 0))]
+    for factor in observations(graph):
+        observed = factor.measured
+        if not (isinstance(observed, Name) and series.name in (observed.name, stands_for(graph, observed.name))):
             continue
-        [observed] = factor.origin.variables
-        if series.name in (observed, stands_for(graph, observed)):
-            times = clock.start + clock.step * factor.positions if clock else factor.positions * np.nan
-            sd = np.broadcast_to(evaluate(factor.sd, next(graph.scenarios()).constants | {"time": times}), times.shape)
+        known = next(graph.scenarios()).constants | {"time": factor.times}
+        for read in (graph.series[read.name] for read in factor.reads if read.name in graph.series):
+            known[read.name] = np.interp(factor.locate(read, 0), np.arange(read.count), after[read.nodes].mean)
+        with np.errstate(all="ignore"):
+            sd, scale = evaluate(factor.sd, known), evaluate(factor.scale, known)
             sd = sd if factor.sds is None else np.where(np.isnan(factor.sds), sd, factor.sds)
-            parts.append(np.stack([times, factor.values, sd]))
+            sd = sd * factor.data * np.log(factor.base) if factor.base else sd
+            parts.append(np.stack(np.broadcast_arrays(factor.times, factor.data / scale, abs(sd / scale))))
     table = pd.DataFrame(np.hstack(parts).T, columns=["time", "value", "sd"])
     return table.sort_values("time", kind="stable", ignore_index=True)

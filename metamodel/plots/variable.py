@@ -58,7 +58,7 @@ def plot_variable(
     """
     layers = variable_layers(posterior, variable, time, same_inputs)
     series, after, ax = posterior.graph[variable], layers[-1], style.prepared(ax)
-    data = curves.evidence(posterior.graph, series)
+    data = curves.evidence(posterior.graph, series, posterior.after)
     if after.dynamic:
         entries = _courses(ax, layers, band) + _points(ax, data)
     else:

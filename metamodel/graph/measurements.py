@@ -9,7 +9,11 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 import numpy as np
 from pydantic import Field, PlainValidator, PrivateAttr, model_validator
 
-from metamodel.calibration.fields import (
+from metamodel.data import Dataset, Table
+from metamodel.data.dataset import frame_table
+from metamodel.errors import InputError
+from metamodel.formulas import Formula, Name, Number, formula
+from metamodel.graph.fields import (
     Conditions,
     as_conditions,
     as_reference,
@@ -17,31 +21,18 @@ from metamodel.calibration.fields import (
     known_or_estimated,
     one_or_each,
 )
-from metamodel.data import Dataset, Table
-from metamodel.data.dataset import frame_table
-from metamodel.errors import InputError
-from metamodel.formulas import Formula, Name, Number, formula
 from metamodel.graph.readings import Readings
 from metamodel.priors import Prior
 from metamodel.spec import Label, Real, Unit
 
 
-class Measurements(Readings):
-    """Measured values of an `observable`, which is a formula of the model's names.
+class Observations(Readings):
+    """What every data set says beside its values, whether it calibrates one model or is evidence in a metamodel.
 
-    The values come as in `Evidence`. `observable`, `time`, `condition`, `equilibrate`, `relative_to` and `sd` each
-    hold for all the values, or are a list with an entry for each.
-
-    >>> Measurements("course", "Ga/10000", values={10: 0.35, 30: 0.40}, condition={"L": 1000}, sd=0.015).count
-    2
+    `time`, `condition`, `equilibrate`, `relative_to` and `sd` each hold for all the values, or are a list with an
+    entry for each.
     """
 
-    positional: ClassVar[tuple[str, ...]] = ("name", "observable")
-
-    name: Label
-    observable: Annotated[Formula | tuple[Formula, ...], one_or_each(formula)]
-    unit: Unit | None = None
-    """Of the observable. One that is a single name has that name's."""
     time: Annotated[Number | tuple[Number, ...], one_or_each(as_time)] | None = None
     """For values that come without times. It may be ``"steady"``."""
     average: Annotated[tuple[Number, ...], one_or_each(as_time)] | None = None
@@ -63,25 +54,17 @@ class Measurements(Readings):
     noise: Literal["normal", "log-normal", "laplace", "student-t"] = "normal"
     freedom: Real = Field(default=3, gt=0)
     sd: Annotated[Formula | Prior | tuple[Formula, ...], one_or_each(known_or_estimated)] | None = None
-    """Of the noise; for Laplace and Student-t noise, its scale. A prior, or none at all, makes it a parameter."""
+    """Of the noise; for Laplace and Student-t noise, its scale. A prior makes it a parameter."""
     power: Real = Field(default=1, ge=0, le=1)
     """Of the likelihood. Less than 1 discounts the data."""
     doc: str = ""
     _from_columns: dict[str, Dataset] = PrivateAttr(default_factory=dict)
     _headings: tuple[str, ...] = ()
 
-    if TYPE_CHECKING:
-
-        def __init__(self, name: str, observable: object, **fields: Any) -> None: ...
-
-    @property
-    def subject(self) -> str:
-        return self.observable.name if isinstance(self.observable, Name) else self.name
-
     def _take(self, table: Table) -> Dataset:
         taken = {name: table.index(column) for name, column in self.columns.items()}
         rest = table.without(taken.values())
-        data = Dataset.from_table(rest, column=self.column, name=self.subject)
+        data = Dataset.from_table(rest, column=self.column, name=self.local_name)
         self._headings, row_of = rest.names, {line: row for row, line in enumerate(table.lines)}
         for name, column in taken.items():
             numbers = table.numbers(column)[[row_of[line] for line in data.lines or ()]]
@@ -104,7 +87,7 @@ class Measurements(Readings):
     @model_validator(mode="after")
     def _check(self) -> Self:
         for key in ("observable", "time", "condition", "equilibrate", "relative_to", "sd"):
-            if isinstance(given := getattr(self, key), tuple) and len(given) != self.count:
+            if isinstance(given := getattr(self, key, None), tuple) and len(given) != self.count:
                 message = f"there are {self.count} values, but {len(given)} entries here. Give one, or one for each."
                 raise InputError(message, (key,))
         timed = self.data.times is not None or self.time is not None
@@ -120,11 +103,6 @@ class Measurements(Readings):
                 self.time is not None and self.data.times is not None,
                 "time",
                 "the values have times, which in a pandas Series are its index. Remove this, or give a plain list.",
-            ),
-            (
-                self.sd is not None and self.data.sd is not None and not np.isnan(self.data.sd).any(),
-                "sd",
-                "each value has an sd of its own, so this would not be used. Remove one or the other.",
             ),
             (self.scale == Number(0.0), "scale", "with 0 the data would say nothing. Give another factor."),
             (
@@ -161,15 +139,6 @@ class Measurements(Readings):
         return self
 
     @property
-    def data(self) -> Dataset:
-        """The values as they were given."""
-        if isinstance(self.value, Number):
-            return Dataset([self.value.value], unit=self.value.unit)
-        table = self.values or self._table
-        assert table is not None
-        return table
-
-    @property
     def count(self) -> int:
         """The number of values."""
         return len(self.data)
@@ -194,3 +163,45 @@ class Measurements(Readings):
         """A field's entry for each value."""
         given = getattr(self, key)
         return list(given) if isinstance(given, tuple) else [given] * self.count
+
+
+class Measurements(Observations):
+    """Measured values of an `observable`, which is a formula of the model's names.
+
+    The values come as in `Evidence`. The `observable` too may be a list, and with no `sd` the noise is estimated.
+
+    >>> Measurements("course", "Ga/10000", values={10: 0.35, 30: 0.40}, condition={"L": 1000}, sd=0.015).count
+    2
+    """
+
+    positional: ClassVar[tuple[str, ...]] = ("name", "observable")
+
+    name: Label
+    observable: Annotated[Formula | tuple[Formula, ...], one_or_each(formula)]
+    unit: Unit | None = None
+    """Of the observable. One that is a single name has that name's."""
+    model: Label | None = None
+    """In a metamodel, the model whose names these are. Without it they are written as ``model.x``."""
+
+    if TYPE_CHECKING:
+
+        def __init__(self, name: str, observable: object, **fields: Any) -> None: ...
+
+    @property
+    def subject(self) -> str:
+        return self.observable.name if isinstance(self.observable, Name) else self.name
+
+    @model_validator(mode="after")
+    def _check_sd(self) -> Self:
+        if self.sd is not None and self.data.sd is not None and not np.isnan(self.data.sd).any():
+            raise InputError(
+                "each value has an sd of its own, so this would not be used. Remove one or the other.", ("sd",)
+            )
+        return self
+
+    @classmethod
+    def like(cls, other: Observations, **changes: Any) -> Self:
+        """Another data set's values and options, with changes that are known to be valid."""
+        made = cls.model_construct(**{key: getattr(other, key) for key in Observations.model_fields} | changes)
+        made._table, made._from_columns, made._headings = other._table, other._from_columns, other._headings
+        return made

@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from metamodel.calibration.fields import Condition
-from metamodel.calibration.measurements import Measurements
 from metamodel.data import Dataset
 from metamodel.errors import InputError, at
 from metamodel.formulas import Name, Number
 from metamodel.formulas.units import conversion
+from metamodel.graph.fields import Condition
+from metamodel.graph.measurements import Measurements
 
 PERCENT = {"%", "percent"}
 
@@ -21,8 +22,14 @@ PERCENT = {"%", "percent"}
 class Converted:
     """`unit_of` gives the unit of a name in the model. A bare number is refused where it could be in either unit."""
 
-    def __init__(self, dataset: Measurements, unit_of: Callable[[str], str | None], time_unit: str | None) -> None:
-        self.dataset, self.unit_of, self.time_unit = dataset, unit_of, time_unit
+    def __init__(
+        self,
+        dataset: Measurements,
+        unit_of: Callable[[str], str | None],
+        time_unit: str | None,
+        molar_mass: float | None = None,
+    ) -> None:
+        self.dataset, self.unit_of, self.time_unit, self.molar_mass = dataset, unit_of, time_unit, molar_mass
         with at(dataset.key):
             self.data = self._data()
         stated = [time.unit for time in (*dataset.each("time"), *(dataset.average or ())) if time is not None]
@@ -50,11 +57,14 @@ class Converted:
             unit = "1"
         elif data.unit and not unit:
             raise InputError(f"the values are in {data.unit}, but the observable has no unit. Give its 'unit'.")
+        convert = partial(
+            Dataset.in_units, unit=unit, time_unit=self.time_unit, molar_mass=self.molar_mass, name=dataset.local_name
+        )
         if dataset.base and data.sd is not None:
             if data.sd_unit and not dataset.transformed:
                 raise InputError(f"the sds are in {data.sd_unit}, but must be those of the logarithm. Convert them.")
-            return replace(replace(data, sd=None).in_units(unit, self.time_unit, name=dataset.subject), sd=data.sd)
-        return data.in_units(unit, self.time_unit, name=dataset.subject)
+            return replace(convert(replace(data, sd=None)), sd=data.sd)
+        return convert(data)
 
     def conditions(self) -> list[Condition]:
         """For each value, with what the columns of its file set."""
@@ -76,7 +86,7 @@ class Converted:
             raise InputError(f"{sd} of what? For a share of the prediction, give a formula such as '0.1*y'.")
         if not sd.unit and self._other_unit:
             raise InputError(f"the values are converted to {self.data.unit}, so {sd} may be in either. Give its unit.")
-        return Number(sd.value * conversion(sd.unit or self.data.unit, self.data.unit))
+        return Number(sd.value * conversion(sd.unit or self.data.unit, self.data.unit, self.molar_mass))
 
     def check_clock(self, time: Number) -> Number:
         """A time that is given beside those of the values."""
