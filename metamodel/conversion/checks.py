@@ -145,6 +145,8 @@ class Check:
             ):
                 inputs[:, index, 3:] += np.diff(inputs[:, index], 3)  # what the extrapolation lost
         inputs = PchipInterpolator(clock.times, inputs, axis=2)(clock.finer(2).times) if task.inputs else halved(inputs)
+        for index in map(task.inputs.index, task.held):
+            inputs[:, index, 1::2] = inputs[:, index, :-1:2]
         fine, ok = trainer.run.every(replace(task, clock=clock.finer(2)), design.parameters, inputs)
         coarse = {key: values if key in task.static else values[:, ::2] for key, values in fine.outputs.items()}
         if not task.stochastic:

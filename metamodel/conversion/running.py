@@ -99,7 +99,7 @@ class Runner:
         """All the runs, and which succeeded."""
         model, times = task.model, report_times(task.model, task.clock)
         slices = task.clock.times if task.clock else np.zeros(1)
-        signals = {name: Signal(slices, inputs[:, index]) for index, name in enumerate(task.inputs)}
+        signals = {name: Signal(slices, inputs[:, index], name in task.held) for index, name in enumerate(task.inputs)}
         keep = Store.cache("runs").folder if self.seconds > SLOW else None
         seed = int(np.random.default_rng([self.seed, self.spent]).integers(2**31))
         with at(model.name):

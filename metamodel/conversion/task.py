@@ -33,6 +33,11 @@ class Task:
     """Whether two runs at the same values differ."""
 
     @property
+    def held(self) -> list[str]:
+        """The inputs that are not linear between slices, but keep their last value."""
+        return [name for name in self.inputs if self.model.inputs[name].interpolation == "step"]
+
+    @property
     def logarithmic(self) -> NDArray[np.bool_]:
         """Which of the parameters are best seen on a logarithmic scale."""
         priors = (self.model.parameters[name].prior for name in self.parameters)
