@@ -26,6 +26,8 @@ FEWEST = 8
 """A focus of fewer runs cannot be both learned and checked, so all runs then count alike."""
 MARGIN = 3.0
 """So many sd beyond all runs, a parameter or input is held at that value, so that nothing overflows."""
+UNSEEN = 1.5
+"""A refit shows the variance of a fit to noisy runs but not its bias. Systems whose mean is known need this factor."""
 
 
 class Dynamic(Kind):
@@ -46,7 +48,7 @@ class Dynamic(Kind):
         scaled, offsets = (outputs - centre) / unit, (centre / unit).clip(-5, 5)
         state, given = _given(task, runs, scaled)
         limits = np.minimum([tolerance.get(name, 0.0) for name in names] / unit, 10)
-        examples = Examples(given, scaled + offsets, np.ones(len(runs)), offsets, limits)
+        examples = Examples(given, scaled + offsets, np.ones(len(runs)), offsets, limits, task.stochastic)
         shape = Shape(0, 0, given.shape[2], len(task.parameters) + 1, len(names))
         with threadpool_limits(1, "blas"):
             model, trial, held = fit_model(examples, focus, shape, len(task.inputs), rng)
@@ -56,7 +58,7 @@ class Dynamic(Kind):
         errors, rows = trial.residuals * unit, held
         if task.stochastic:
             # The mean moved this much when the last runs came, so it is in doubt by a known multiple of that.
-            errors = (trial.residuals - model.residuals) * unit * np.sqrt(np.sum(~held) / np.sum(held))
+            errors = UNSEEN * (trial.residuals - model.residuals) * unit * np.sqrt(np.sum(~held) / np.sum(held))
             residuals, rows = model.residuals[focus] * unit, np.ones_like(held)
             # A fit takes up as much variance from its residuals as its error has.
             absorbed = np.mean(errors[focus] ** 2, axis=(0, 1)) / (np.mean(residuals**2, axis=(0, 1)) + 1e-300)

@@ -11,16 +11,29 @@ from metamodel.input_models.signal import Floats
 from surrogates.dynamic_model import Shape
 from surrogates.dynamic_training import Examples, Learner
 
-SIZES = ((2, 4, 12), (4, 8, 25), (6, 10, 20))
-"""The states and units of each model in turn, and its steps of training."""
-SAMPLE = 4000
-"""The slices that one of those steps sees."""
-ELSEWHERE = 0.2
-"""The importance of a run that is not in focus."""
-
 Mask = NDArray[np.bool_]
 Setting = tuple[float, float]
 """Of a correction: the width of its window, as a share of the clock, and its ridge."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How long to train. It counts steps and not seconds, so that a seed gives the same model on a busy machine."""
+
+    sizes: tuple[tuple[int, int, int], ...]
+    """The states, units and steps of each model in turn."""
+    sample: int
+    """The slices that one of those steps sees. Later steps see more."""
+    further: int
+    """The steps that the best model then gets."""
+    elsewhere: float
+    """The importance of a run that is not in focus."""
+    margin: float
+    """By how much a larger model must lower the logarithm of the error."""
+
+
+EXACT = Plan(((2, 4, 12), (4, 8, 25), (6, 10, 20)), 4000, 20, 0.2, 0.15)
+NOISY = Plan(((2, 2, 15), (2, 5, 12), (4, 8, 12)), 12_000, 5, 0.7, 0.002)
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,8 +91,8 @@ def fit_model(
     held = np.zeros(len(focus), dtype=bool)
     for group in (np.flatnonzero(focus), np.flatnonzero(~focus)):
         held[rng.permutation(group)[: min((len(group) + 2) // 4, 40)]] = True
-    slices, everywhere = examples.given.shape[1], examples[~held]
-    weighted = replace(examples, importance=np.where(focus, 1, ELSEWHERE))
+    plan = NOISY if examples.noisy else EXACT
+    weighted = replace(examples, importance=np.where(focus, 1, plan.elsewhere))
     learner = Learner(shape, np.zeros(shape.size), np.zeros(shape.size))
 
     def judged(learner: Learner) -> tuple[Model, float]:
@@ -88,23 +101,22 @@ def fit_model(
         return model, float(np.log(np.maximum(squares / (examples.tolerance**2 + 1e-12), 1)).mean() / 2)
 
     best = None
-    for states, units, steps in SIZES:
-        learner = learner.grown(states, units, inputs, slices, rng)
-        learner.train(everywhere if best is None else weighted[~held], steps, SAMPLE, rng)
+    for states, units, steps in plan.sizes:
+        learner = learner.grown(states, units, inputs, examples, rng)
+        learner.train((examples if best is None else weighted)[~held], steps, plan.sample, rng)
         model, excess = judged(learner)
-        if best is None or not excess or excess < best[2] + np.log(0.85):
+        if best is None or not excess or excess < best[2] - plan.margin:
             best = learner, model, excess
         if not excess:
             break
     assert best is not None
     learner, trial, excess = best
-    if excess:
-        further = replace(learner)
-        further.train(weighted[~held], 20, 2 * SAMPLE, rng)
-        model, now = judged(further)
-        if now < excess:
-            learner, trial = further, model
-    learner.train(weighted, 5, 4 * SAMPLE, rng)
+    further = replace(learner)
+    further.train(weighted[~held], plan.further, 2 * plan.sample, rng)
+    model, now = judged(further)
+    if now <= excess:
+        learner, trial = further, model
+    learner.train(weighted, 5, max(16_000, 2 * plan.sample), rng)
     return _corrected(learner, examples, focus, inputs, trial.settings), trial, held
 
 

@@ -24,12 +24,13 @@ class Examples:
     importance: Floats
     offsets: Floats
     tolerance: Floats
+    noisy: bool
 
     def __len__(self) -> int:
         return len(self.given)
 
     def __getitem__(self, rows: Any) -> Examples:
-        return Examples(self.given[rows], self.outputs[rows], self.importance[rows], self.offsets, self.tolerance)
+        return replace(self, given=self.given[rows], outputs=self.outputs[rows], importance=self.importance[rows])
 
     def rollout(self, weights: Weights) -> Rollout:
         """What a model makes of them."""
@@ -51,13 +52,13 @@ class Learner:
         """As views."""
         return self.shape.split(self.flat)
 
-    def grown(self, states: int, units: int, inputs: int, slices: int, rng: np.random.Generator) -> Learner:
+    def grown(self, states: int, units: int, inputs: int, examples: Examples, rng: np.random.Generator) -> Learner:
         """A larger model with the same outputs. The new states filter the inputs, each on its own time scale."""
         old, shape = self.shape, replace(self.shape, states=states, units=units)
         fresh, new = np.zeros(shape.size), states - old.states
-        weights = shape.split(fresh)
+        weights, slices, spread = shape.split(fresh), examples.given.shape[1], 0.2 if examples.noisy else 0.3
         for part in (weights.gates, weights.values):
-            part[old.units :] = rng.normal(0, 0.3, part[old.units :].shape)
+            part[old.units :] = rng.normal(0, spread, part[old.units :].shape)
         weights.values[old.units :, -1] = 1
         weights.targets[old.states :] = rng.normal(0, 0.05, (new, weights.targets.shape[1]))
         weights.targets[old.states :, states : states + inputs] = rng.normal(0, 1, (new, inputs))
@@ -109,17 +110,20 @@ class Learner:
 
 
 class _Loss:
-    """Of one sample of the runs. What they all miss alike counts less, since a table can supply that."""
+    """Of one sample of the runs. Without noise, what they all miss alike counts less: a table can supply it."""
 
     def __init__(self, batch: Examples, residuals: Floats, total: int) -> None:
         self.batch, self.shares = batch, batch.importance**2 / np.sum(batch.importance**2)
         self.before = self.squares(residuals)
         # Each output counts by its own error, but none is chased far below the others or its tolerance.
         self.emphasis = 1 / (self.before + batch.tolerance**2 + 0.1 * self.before.mean() + 1e-14)
-        # A unit normal prior on the weights, if a run has five independent residuals in each output.
-        self.decay = float(np.mean(self.before * self.emphasis)) / (5 * total) + 1e-12 * self.emphasis.mean()
+        # A unit normal prior on the weights, if a run has so many independent residuals in each output.
+        worth = 1 if batch.noisy else 5
+        self.decay = float(np.mean(self.before * self.emphasis)) / (worth * total) + 1e-12 * self.emphasis.mean()
 
     def _centred(self, values: NDArray[Any]) -> NDArray[Any]:
+        if self.batch.noisy:
+            return values
         return np.asarray(values - np.tensordot((0.8 * self.shares).astype(values.dtype), values, 1))
 
     def squares(self, residuals: Floats) -> Floats:
@@ -128,10 +132,11 @@ class _Loss:
         return np.asarray(self.shares @ np.einsum("rso,rso->ro", centred, centred) / residuals.shape[1])
 
     def linearised(self, weights: Weights, rollout: Rollout, rng: np.random.Generator) -> tuple[Floats, Floats]:
-        """Half its curvature and half its downward gradient, from five residuals for each weight."""
+        """Half its curvature and half its downward gradient, from residuals that are spread over the clock."""
         residuals, v = rollout
         runs, slices, outputs = residuals.shape
-        count = min(slices, 5 * sum(part.size for part in weights) // (runs * outputs) + 2)
+        wanted = 12_000 if self.batch.noisy else 5 * sum(part.size for part in weights)
+        count = min(slices, wanted // (runs * outputs) + 2)
         edges = np.linspace(0, slices, count + 1).astype(int)
         picks = rng.integers(edges[:-1], edges[1:], (outputs, count)) * outputs + np.arange(outputs)[:, None]
         now, output = np.divmod(np.sort(picks.ravel()), outputs)
