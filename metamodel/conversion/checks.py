@@ -103,6 +103,8 @@ class Check:
     def tolerance(self) -> dict[str, float]:
         """For the next fit. An output that nothing reads need be no better than it was."""
         own = {key: 0.7 * AIM * float(_rms(spread)) for key, spread in self.spread.items()}
+        if not self.trainer.learned.kind.learned:  # it states no error that is within the tolerance
+            return own
         return {key: size if key in self.used else max(size, self.trainer.tolerance[key]) for key, size in own.items()}
 
     def drawn(self, count: int, *, wider: bool = False) -> Design:
