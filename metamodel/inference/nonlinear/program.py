@@ -191,7 +191,9 @@ class Program:
         for series in (self.graph.series[name] for name in self._known if name in values):
             if series.clock or len(rows):
                 blocks.append((values[series.name], self._place(series.start), series.count))
-        blocks += [(results[term], self._place(start), count) for (term, count), start in self._extras.items()]
+        for (term, count), start in self._extras.items():
+            wanted = all(symbol.name in values for symbol in names(term))  # a likelihood skips what no data inform
+            blocks.append((results[term] if wanted else math.nan, self._place(start), count))
         supplied, start = np.empty((results.sets, sum(block[2] for block in blocks))), 0
         for block, _, count in blocks:
             supplied[:, start : (start := start + count)] = block[:, None] if np.ndim(block) == 1 else block
