@@ -1,5 +1,5 @@
-"""A metamodel as a networkx graph or a pgmpy network. docs/exchange.md lists the attributes."""
+"""A metamodel as a networkx graph, a pgmpy network or a PyMC model. docs/exchange.md lists the attributes."""
 
-from metamodel.exchange.exports import node_name, to_networkx, to_pgmpy
+from metamodel.exchange.exports import node_name, to_networkx, to_pgmpy, to_pymc
 
-__all__ = ["node_name", "to_networkx", "to_pgmpy"]
+__all__ = ["node_name", "to_networkx", "to_pgmpy", "to_pymc"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from importlib.util import find_spec
 from typing import Any
 
 import networkx as nx
@@ -56,6 +57,19 @@ def to_pgmpy(metamodel: Metamodel) -> Any:
         network.cpds.append(cpd)  # add_cpds searches all the earlier ones for each, which takes minutes on a long clock
     network.graph["observed"] = nx.get_node_attributes(network, "observed")
     return network
+
+
+def to_pymc(metamodel: Metamodel, *, centred: bool | None = None) -> Any:
+    """The metamodel as a `pymc.Model` with the same posterior, in which each variable keeps its name.
+
+    The sampler draws a noisy variable itself if it is `centred`, and otherwise its noise. By default that is so only
+    where the noise is very tight, or depends on a switch.
+    """
+    if not find_spec("pymc"):
+        raise InputError("PyMC is not installed. Install it with: pip install 'bayesian-metamodel[pymc]'")
+    from metamodel.exchange.pymc_export import pymc_model
+
+    return pymc_model(metamodel.fitted_graph(), centred)
 
 
 def node_name(node: Hashable) -> str:
