@@ -109,6 +109,13 @@ def test_a_loop_through_a_window_converges_with_clocks_100_times_apart():
     assert errors[1] < 1e-4
 
 
+def test_a_true_cycle_through_a_window_names_only_the_users_variables():
+    own = {"u": Variable(role="input"), "x": Variable(first={"mean": 0}, mean="u", sd=1)}
+    models = [Network(name, time=Clock(step=1 / n, count=n + 1), variables=own) for name, n in (("a", 1), ("b", 100))]
+    with pytest.raises(InputError, match=r"cycle within one slice: ([ab]\.[ux] at time [\d.]+( → |\. )){5}Put a lag"):
+        Metamodel(models, couplers=[Drive("a.u", "average(b.x, 1)", sd=0), Drive("b.u", "a.x", sd=0)]).infer()
+
+
 def walk(clock):
     return Network("a", time=clock, variables={"x": Variable(first={"mean": 0, "sd": 1}, mean="x[t-1]", sd=0.3)})
 
@@ -152,6 +159,8 @@ def test_windows_survive_a_file(tmp_path):
     before, after = joint.infer().marginals(), Metamodel.read(tmp_path / "m.yaml").infer().marginals()
     assert after.equals(before)
     assert set(after.variable) == {"a.x", "b.u", "b.k", "ref.area"}
+    joint.observe("ref.area", 3, sd=1).infer().report(tmp_path / "report.html")
+    assert "ref.coupler" not in (tmp_path / "report.html").read_text("utf-8")
 
 
 @pytest.mark.parametrize(

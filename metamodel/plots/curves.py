@@ -73,7 +73,8 @@ def stands_for(graph: Graph, name: str) -> str:
     mean = means.pop() if len(means) == 1 else None
     if graph[name].model == REFERENCES and isinstance(mean, Name) and mean.name in graph.series:
         copied = graph[mean]
-        if not mean.lag and (copied.clock, copied.variable.unit) == (graph[name].clock, graph[name].variable.unit):
+        alike = (copied.clock, copied.variable.unit) == (graph[name].clock, graph[name].variable.unit)
+        if alike and not (mean.lag or copied.hidden):
             return copied.name
     return name
 

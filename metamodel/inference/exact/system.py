@@ -75,7 +75,10 @@ def ordered(graph: Graph, rows: Rows) -> tuple[Indices, Indices, Indices]:
     series, seeds, stage, static = _schedule(graph, rows)
     order, stages, acyclic = visit(rows.entry_row, rows.entry_node, seeds, stage, static)
     if not acyclic:
-        path = " → ".join(graph.describe(node) for node in [order[0], *order[::-1]])
+        shown = np.isin(series[order], [index for index, own in enumerate(graph.series.values()) if not own.hidden])
+        cycle = order[shown] if shown.any() else order
+        steps = [graph.describe(node) for node in [cycle[0], *cycle[::-1]]]
+        path = " → ".join(steps if len(steps) <= 12 else [*steps[:6], "…", *steps[-5:]])
         raise InputError(
             f"these variables form a cycle within one slice: {path}. "
             "Put a lag such as x[t-1] in one formula, or join the variables with an agree.",
