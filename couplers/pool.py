@@ -39,7 +39,8 @@ class Pool(Coupler):
     def factors(self, scope: Scope, place: Place) -> Iterator[Factor]:
         members = self._members(scope)
         lead = members[scope.most_trusted([(name,) for name in self.variables])]
-        trust = {member: self.trust * scope.trust(member.name) for member in members if member is not lead}
+        models = {member: scope.trust(member.name) for member in members if member is not lead}
+        trust = {member: self.trust * (own if own < scope.trust(lead.name) else 1) for member, own in models.items()}
         weights = self._weights(members, lead, trust)
         if weights.keys() != {lead} and min(trust.values()) == 1 and not all(member.normal for member in members):
             lead = max(weights, key=lambda member: member.width)  # its draws then cover the pooled prior
@@ -76,8 +77,8 @@ class Pool(Coupler):
         if len(given) != len(members) or not sum(given):
             raise InputError(f"expected {len(members)} weights, one for each variable and not all 0.", ("weights",))
         shares = {member: weight / sum(given) for member, weight in zip(members, given, strict=True)}
-        weights = {member: shares[member] * trust[member] for member in trust}
-        weights[lead] = shares[lead] + sum(shares[member] - weights[member] for member in trust)
+        weights = shares | {member: shares[member] * trust[member] for member in trust}
+        weights[lead] += sum(shares[member] - weights[member] for member in trust)
         weights = {member: weight for member, weight in weights.items() if weight}
         low, high = max(weights, key=lambda m: m.support[0]), min(weights, key=lambda m: m.support[1])
         if low.support[0] >= high.support[1]:

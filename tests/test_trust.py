@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from couplers import Agree, Drive, Pool, Set
-from metamodel import Clock, InputError, LogNormal, Metamodel, Network, Switch, Uniform, Variable
+from metamodel import Clock, InputError, LogNormal, Metamodel, Network, Ode, Switch, Uniform, Variable
 from metamodel.inference import DiagnosticWarning
 from metamodel.inference.staged import twins
 from metamodel.networks import Fitted
@@ -85,6 +85,11 @@ def test_trust_in_a_pool_weighs_the_prior_and_the_data(trust):
     second = Fitted("b", variables={"k": normal(4, 1, calibrated=True)}, terms={"data": "-(k - 8)^2/2"})
     posterior = Metamodel([model("a", k=normal(0, 1)), second], couplers=[Pool("a.k", "b.k", trust=trust)]).infer()
     near(posterior, "b.k", (2 * trust + 8 * trust) / (1 + trust), (1 + trust) ** -0.5)
+
+
+def test_models_with_equal_trust_pool_as_equals():
+    models = [model("a", 0.5, k=normal(0, 1)), model("b", 0.5, k=normal(4, 1))]
+    assert Metamodel(models, couplers=[Pool("a.k", "b.k")]).infer().mean("a.k") == pytest.approx(2)
 
 
 def test_a_time_course_is_cut_through_a_reference_and_a_window():
@@ -221,3 +226,20 @@ def test_a_model_in_a_feedback_loop_may_have_its_data_weighted():
 
 def test_a_model_that_is_coupled_to_nothing_needs_no_stages():
     assert ring([AB], (1, 1, 0)).infer().engine == "exact"
+
+
+def decay(name):
+    return Ode(name, parameters={"k": LogNormal(0.5, 0.4)}, states={"x": {"initial": 1, "rate": "-k*x"}})
+
+
+def test_a_cut_holds_between_models_that_run_with_scaled_data_and_conditions():
+    clock, values = Clock(step=0.25, count=13), {1: 0.45, 2: 0.15}
+    rates = {"y": {"initial": 0, "rate": "g*u - y"}}
+    listener = Ode("b", trust="one-way", parameters={"g": LogNormal(1, 0.01)}, inputs={"u": 0}, states=rates)
+    joint = Metamodel([decay("a"), listener], time=clock, couplers=[Drive("b.u", "a.x", sd=0)])
+    joint = joint.observe("a.x", values, sd=0.1).observe("b.y", {3: 9}, sd=50)
+    # With k = 1, y = time*exp(-time).
+    joint = joint.observe("b.y", {1: 20 / np.e}, sd=0.05, scale=LogNormal(10, 0.5), condition={"a.k": 1}, name="gel")
+    posterior, alone = joint.infer(), Metamodel([decay("a")], time=clock).observe("a.x", values, sd=0.1).infer()
+    near(posterior, "a.k", alone.mean("a.k"), alone.sd("a.k"), within=0.1)
+    assert posterior.mean("ref.gel.scale") == pytest.approx(20, rel=0.02)
