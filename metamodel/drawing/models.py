@@ -33,7 +33,7 @@ def models_diagram(metamodel: Metamodel, variables: Diagram) -> Diagram:
             continue
         for one, other in combinations(members, 2):
             conflict = bool(variables.nodes[name].findings)
-            contraction.join(replace(one, target=other.source, conflict=conflict))
+            contraction.join(replace(one, target=other.source, label=one.label or other.label, conflict=conflict))
 
     for name, node in variables.nodes.items():
         for finding, end in product(node.findings, contraction.ends(name) if node.findings else ()):
@@ -83,7 +83,8 @@ class _Contraction:
             if link.kind == "agree" and (link.kind, pair[1], pair[0]) in self.bundles:
                 pair = pair[1], pair[0]
             if pair[0] != pair[1] or link.kind == "agree":
-                labels = [nodes[end].label for end in passed if nodes[end].model]
+                labels = list(dict.fromkeys(nodes[end].label for end in passed if nodes[end].model))
+                labels[-1:] = [f"{label} ({link.label})" if link.label else label for label in labels[-1:]]
                 self.bundles.setdefault((link.kind, *pair), []).append((labels, link))
 
     def links(self) -> list[Link]:

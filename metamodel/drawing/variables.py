@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from metamodel.drawing.diagram import Diagram, Link, LinkKind, Node, name_of
+from metamodel.drawing.working import Working
 from metamodel.errors import Place
 from metamodel.graph import Factor, Graph, Metamodel, Series
 from metamodel.graph.factor import FLAT, REFERENCES
@@ -13,52 +14,53 @@ from metamodel.graph.factor import FLAT, REFERENCES
 
 def variables_diagram(metamodel: Metamodel) -> Diagram:
     """A node for each variable, switch and data set, and a link for each dependence."""
-    graph = metamodel.graph
+    graph = metamodel.graph.without_copies()
     by_place: dict[Place, list[Factor]] = {}
     by_target: dict[str | None, list[Factor]] = {}
-    for factor in graph.factors:
+    reader = _Reader(graph)
+    for factor in filter(reader.working.is_drawn, graph.factors):
         by_place.setdefault(factor.origin.place, []).append(factor)
         by_target.setdefault(factor.target, []).append(factor)
 
-    reader = _Reader(graph)
     nodes = reader.diagram.nodes
     for series in graph.shown:
-        nodes[series.name] = _variable(series, by_target.get(series.name, []), graph)
+        nodes[series.name] = _variable(series, reader.formulas(by_target.get(series.name, [])), graph)
     for name, switch in graph.switches.items():
         model, _, label = name.partition(".")
         tooltip = _lines(name, switch.doc, f"states: {', '.join(switch.states)}")
         nodes[name] = Node("switch", f"{label} = {switch.value}" if switch.value else label, tooltip, model)
     for place, factors in by_place.items():
-        if factors[0].origin.kind == "evidence":
+        if place[0] == "evidence" and len(place) == 2:
             entry = metamodel.evidence[int(place[1])]
-            reader.evidence(factors[0], entry.name or (entry.file.name if entry.file else ""), entry.doc)
+            reader.evidence(factors, entry.name or (entry.file.name if entry.file else ""), entry.doc)
         elif factors[0].origin.kind == "coupler":
             reader.coupler(factors, metamodel.couplers[int(place[1])].doc)
         else:
             kind: LinkKind = "model" if factors[0].origin.kind == "model" else "coupler"
-            reader.diagram.links += reader.links(kind, factors, _formulas(factors))
+            reader.diagram.links += reader.links(kind, factors, reader.formulas(factors))
     return reader.diagram
 
 
 class _Reader:
     def __init__(self, graph: Graph) -> None:
-        self.graph, self.diagram = graph, Diagram()
+        self.graph, self.diagram, self.working = graph, Diagram(), Working(graph)
         self.switch_of = {
             f"{name.partition('.')[0]}.{constant}": name
             for name, switch in graph.switches.items()
             for constant in switch.constants
         }
-        self.own = {(source, target) for factor in graph.own for source, target, _ in self._dependences(factor)}
+        own = filter(self.working.is_drawn, graph.own)
+        self.own = {(source, target) for factor in own for source, target, _ in self._dependences(factor)}
 
     def _dependences(self, factor: Factor) -> Iterator[tuple[str, str, int]]:
-        """Source, target and lag. Working variables and observations all fall on the node of the factor's place."""
+        """Source, target and lag. An agreement's quantity and observations fall on the node of the factor's place."""
         junction = name_of(factor.origin.place)
         target = factor.target if factor.target and not self.graph[factor.target].hidden else junction
-        for read in factor.reads:
+        for read in self.working.reads(factor):
             if read.name in self.switch_of:
                 yield self.switch_of[read.name], target, 0
-            elif read.name in self.graph.series:
-                source = junction if self.graph[read.name].hidden else read.name
+            elif (name := self.graph.originals.get(read.name, read.name)) in self.graph.series:
+                source = junction if self.graph[name].hidden else name
                 if (source, target) != (junction, junction):
                     yield source, target, read.lag
 
@@ -73,20 +75,26 @@ class _Reader:
             for (source, target, _), found in lags.items()
         ]
 
-    def evidence(self, factor: Factor, name: str, doc: str) -> None:
-        count = f"{len(factor.positions):,} value{'s' * (len(factor.positions) > 1)}"
-        tooltip = _lines(factor.origin.label, doc, count)
-        label = name or f"{self.graph[factor.origin.variables[0]].local_name} data"
-        self.diagram.nodes[name_of(factor.origin.place)] = Node("data", label, tooltip)
-        self.diagram.links += self.links("data", [factor], tooltip)
+    def evidence(self, factors: Sequence[Factor], name: str, doc: str) -> None:
+        if not (measured := [factor for factor in factors if factor.values is not None]):
+            return
+        origin, count = measured[0].origin, sum(len(factor.positions) for factor in measured)
+        conditions = [label for label, copies in self.graph.copies.items() if {*origin.variables} & {*copies.values()}]
+        tooltip = _lines(origin.label, doc, f"{count:,} value{'s' * (count > 1)}", *conditions)
+        observed = self.graph[self.graph.originals.get(origin.variables[0], origin.variables[0])]
+        self.diagram.nodes[name_of(origin.place)] = Node("data", name or f"{observed.local_name} data", tooltip)
+        self.diagram.links += self.links("data", factors, tooltip)
 
     def coupler(self, factors: Sequence[Factor], doc: str) -> None:
         origin, nodes = factors[0].origin, self.diagram.nodes
         junction = name_of(origin.place)
         defining = [factor for factor in factors if factor.target in nodes]
-        tooltip = _lines(origin.label, doc, _formulas(defining))
+        trust = self._trust(factors)
+        tooltip = _lines(factors[-1].origin.label, doc, trust, self.formulas(defining))
         links = self.links("coupler", factors, tooltip)
-        if not defining:
+        if factors[0].pooled:
+            links = [Link("agree", str(f.target), junction, tooltip=tooltip, place=origin.place) for f in defining]
+        if not defining or factors[0].pooled:
             members = list(dict.fromkeys(link.source for link in links))
             links = [replace(link, kind="agree") for link in links]
             if len(members) == len(links) == 2:
@@ -103,27 +111,35 @@ class _Reader:
             ]
         if any(junction in (link.source, link.target) for link in links):
             nodes.setdefault(junction, Node("junction", "", tooltip))
+        if coupling := [link for link in links if link.kind != "model"]:
+            coupling[-1].label = ", ".join(filter(None, ("pooled" * factors[0].pooled, trust)))
         self.diagram.links += links
 
+    def _trust(self, factors: Sequence[Factor]) -> str:
+        """That of a coupler, times the least of the models that it joins."""
+        joined = {end.partition(".")[0] for factor in factors for link in self._dependences(factor) for end in link[:2]}
+        models = [self.graph.trust.get(("models", name), 1.0) for name in joined if name]
+        weight = self.graph.trust.get(factors[0].origin.place, 1.0) * (min(models) if len(set(models)) > 1 else 1)
+        return "" if weight == 1 else f"trust {weight:g}" if weight else "one-way"
 
-def _variable(series: Series, factors: Sequence[Factor], graph: Graph) -> Node:
+    def formulas(self, factors: Sequence[Factor]) -> str:
+        lines = []
+        for factor in factors:
+            mean = self.working.text(factor.mean) if factor.values is None else "set values"
+            early = factor.clock and len(factor.positions) == 1 < factor.clock.count and factor is not factors[-1]
+            when = f"slice {factor.positions[0] + 1:g}: " if early else ""
+            lines.append("no prior" if factor.sd == FLAT else f"{when}mean {mean}, sd {factor.sd}")
+        return _lines(*lines)
+
+
+def _variable(series: Series, formulas: str, graph: Graph) -> Node:
     variable = series.variable
     title = f"{series.name} ({variable.unit})" if variable.unit else series.name
-    tooltip = _lines(title, variable.doc, _formulas(factors))
+    tooltip = _lines(title, variable.doc, formulas)
     static = series.clock is None and graph.clock is not None  # with no clock at all, there is nothing to tell apart
     if series.model == REFERENCES:
         return Node("reference", series.local_name, tooltip, static=static)
     return Node(variable.role, series.local_name, tooltip, series.model, static)
-
-
-def _formulas(factors: Sequence[Factor]) -> str:
-    lines = []
-    for factor in factors:
-        mean = factor.mean if factor.values is None else "set values"
-        early = factor.clock and len(factor.positions) == 1 < factor.clock.count and factor is not factors[-1]
-        when = f"slice {factor.positions[0] + 1:g}: " if early else ""
-        lines.append("no prior" if factor.sd == FLAT else f"{when}mean {mean}, sd {factor.sd}")
-    return _lines(*lines)
 
 
 def _lines(*lines: str) -> str:
