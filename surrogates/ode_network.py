@@ -15,7 +15,7 @@ from surrogates.ode_start import Start
 from surrogates.ode_step import Step
 from surrogates.ode_system import System, lowered
 
-VARIABLE = 6
+VARIABLE = 15
 """What a variable costs in each slice, in additions."""
 DEEPEST, LONGEST = 20, 200
 _COSTS = {"+": 1, "*": 1, "negative": 0, "max": 1, "min": 1, "where": 1, "/": 4, "sqrt": 4}

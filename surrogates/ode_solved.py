@@ -87,7 +87,7 @@ class Solved(Source):
         return self._run(arguments)
 
     def _run(self, arguments: Floats) -> Floats:
-        values = np.full((len(arguments), len(self.task.outputs), np.size(self.batch.times)), np.nan)
+        values = np.full((len(arguments), len(self.task.outputs), model_and_clock(self.task)[1].count), np.nan)
         if len(rows := np.flatnonzero(np.isfinite(arguments).all(axis=1))):
             columns = {name: own.repeat(len(rows)) for name, own in self.batch.parameters.items()}
             columns |= dict(zip(self.task.parameters, arguments[rows].T, strict=True))
@@ -111,7 +111,7 @@ def loosest_rtol(task: Task, runs: Runs, tolerance: Mapping[str, float]) -> floa
     nudged = np.where(task.logarithmic & np.isfinite(scaled), scaled, points + NUDGE * (others - points))
     both = np.concatenate([points, nudged])
     truth = exact.values(both).reshape(2, len(points), len(task.outputs), -1)
-    if not (done := np.isfinite(truth).all(axis=(0, 2, 3))).any():
+    if exact.solver is None or not (done := np.isfinite(truth).all(axis=(0, 2, 3))).any():
         return tight
     truth, allowed = truth[:, done], np.array([tolerance[name] for name in task.outputs])
     # An output that the parameters hardly move has no slope to lose.

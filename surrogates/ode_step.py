@@ -57,14 +57,17 @@ class Step:
         """What is carried on."""
         tape, system = self.tape, self.system
         states = result = METHODS[method](self.flow)
-        held = {name: tape.where(self.table("last"), self.after[name], old) for name, old in self.held.items()}
-        values = self._outside(1) | held | {name: self.table(f"end.{name}") for name in system.courses}
-        values |= {"time": self.table("end")} if system.switches.has_time else {}
+        values = self._outside(1) | self._renewed("reached")
+        values |= {name: self.table(f"moment.{name}") for name in system.courses}
+        values |= {"time": self.table("moment")} if system.switches.has_time else {}
         for number, kinds in enumerate(system.jumps, 1):
             due = tape.apply("==", self.table("jump"), tape.number(number))
             changes = zip(result, self.jumped(states, kinds, values), states, strict=True)
             result = [so_far if new == old else tape.where(due, new, so_far) for so_far, new, old in changes]
-        return [*result, *held.values()]
+        return [*result, *self._renewed("last").values()]
+
+    def _renewed(self, when: str) -> dict[str, int]:
+        return {name: self.tape.where(self.table(when), self.after[name], old) for name, old in self.held.items()}
 
     def jumped(self, states: list[int], kinds: Iterable[int], values: Mapping[str, int]) -> list[int]:
         """The states after some jumps in turn, given time and the inputs."""

@@ -19,8 +19,6 @@ from surrogates.ode_start import FirstStates, Start, fitted_start, has_run
 from surrogates.ode_system import System
 
 MOST_STATES, MOST_RUNS = 200, 256
-FINEST = 1e-6
-"""No tolerance is taken to be below this share of an output's size."""
 
 
 def objection(task: Task) -> str:
@@ -46,7 +44,7 @@ def fit(task: Task, runs: Runs, tolerance: Mapping[str, float], rng: np.random.G
     runs = Runs(runs.parameters, runs.inputs, runs.outputs, focus)[rows]
     sizes = np.array([abs(runs.outputs[name][runs.focus]).max() or 1.0 for name in task.outputs])
     # The runs are no better than the solver that made them.
-    allowed = np.maximum([tolerance[name] for name in task.outputs], max(FINEST, 10 * system.model.rtol) * sizes)
+    allowed = np.maximum([tolerance[name] for name in task.outputs], 10 * system.model.rtol * sizes)
     state: State = {}
     if has_run(system):
         start = fitted_start(system, runs, SHARE * float((allowed / sizes).min()))
@@ -57,7 +55,7 @@ def fit(task: Task, runs: Runs, tolerance: Mapping[str, float], rng: np.random.G
     state |= {key: np.array(value) for key, value in scheme._asdict().items()}
     errors = errors[np.isfinite(errors).all(axis=(1, 2))]
     for index in np.flatnonzero(excess(errors, allowed) > 1) if len(errors) else ():
-        state |= fit_error(errors[:, index], by_slice=False).state(f"error {index}")
+        state |= fit_error(errors[:, index]).state(f"error {index}")
     return state
 
 

@@ -39,7 +39,7 @@ class System:
         }
         numbers |= {name: float(signal.values[0, 0]) for name, signal in own.items() if name not in self.courses}
         self.states = _observed(whole, task.outputs)
-        self.held = [name for name in task.inputs if self.model.inputs[name].interpolation == "step" and self.states]
+        self.held = task.held if self.states else []
         self.equations = replace(
             whole,
             parameters=task.parameters,
@@ -55,6 +55,7 @@ class System:
         if self.switches.parameters:
             raise InputError(f"the time of an event or a switch depends on {min(self.switches.parameters)}")
         table = segments(self.switches, {}, signals, float(self.clock.times[-1]), None)[0][0, 1:]
+        self._unrounded: dict[float, float] = {}
         self.cuts = self._cuts(table[:, 0].astype(int).tolist(), table[:, layout.START - layout.KIND].tolist())
         """The times at which something jumps, switches or bends, each with its kinds of jump in turn."""
         self.opening = self.cuts.pop(float(self.clock.times[0]), ())
@@ -66,9 +67,11 @@ class System:
             nearest = float(slices[np.clip(round((time - slices[0]) / self.clock.step), 0, len(slices) - 1)])
             # An output is read before a jump that comes after it, however little.
             after = NEAR * self.clock.step if kind == layout.NO_JUMP else layout.ROUNDING * abs(nearest)
-            time = nearest if -NEAR * self.clock.step <= time - nearest <= after else time
-            if time >= slices[0]:
-                cuts[time] = cuts.get(time, ()) + (kind,) * (kind != layout.NO_JUMP)
+            cut = nearest if -NEAR * self.clock.step <= time - nearest <= after else time
+            if cut >= slices[0]:
+                cuts.setdefault(cut, ())
+                if kind != layout.NO_JUMP:
+                    cuts[cut], self._unrounded[cut] = (*cuts[cut], kind), time
         return cuts
 
     @cached_property
@@ -108,17 +111,20 @@ class System:
             starts[index] = np.concatenate([at + span * (np.arange(n) / n) ** power for at, span, n, power in parts])
         begin = starts.ravel()
         end = np.append(begin, slices[-1])[1:]
-        middle, jump = (begin + end) / 2, np.zeros(len(end))
+        middle, jump, moment = (begin + end) / 2, np.zeros(len(end)), end.copy()
         for time, kinds in self.cuts.items():
             if kinds:
-                jump[end.searchsorted(time)] = 1 + self.jumps.index(kinds)
-        tables = {"length": end - begin, "begin": begin, "middle": middle, "end": end, "jump": jump}
-        tables |= {"offset": begin - even.ravel(), "last": np.arange(1.0, len(end) + 1) % substeps == 0}
+                index = int(end.searchsorted(time))
+                jump[index], moment[index] = 1 + self.jumps.index(kinds), self._unrounded[time]
+        tables = {"length": end - begin, "begin": begin, "middle": middle, "jump": jump, "moment": moment}
+        tables |= {"offset": begin - even.ravel(), "last": 1.0 * (np.arange(1, len(end) + 1) % substeps == 0)}
+        # A jump reads the inputs at its own moment, which rounding may put just before they change.
+        tables["reached"] = tables["last"] * (moment >= end)
         tables["pace"] = np.full(len(end), substeps / self.clock.step)
         for name, signal in self.courses.items():
             first, last = signal.at(middle if signal.step else begin)[0], signal.at(end)[0]
             slope = (last - first) / np.where(end > begin, end - begin, 1.0) * (not signal.step)
-            tables |= {f"begin.{name}": first, f"slope.{name}": slope, f"end.{name}": last}
+            tables |= {f"begin.{name}": first, f"slope.{name}": slope, f"moment.{name}": signal.at(moment)[0]}
         return tables
 
 

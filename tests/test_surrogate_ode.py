@@ -242,6 +242,26 @@ def test_a_start_that_is_linear_in_the_input_holds_beyond_the_runs():
     assert followed(task, state, far)["x"][:, 0] == pytest.approx(far.inputs[:, 0, 0] / far.parameters[:, 0])
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_random_timetables(seed):
+    """Doses, switches and an input's own times fall on slices, between them, together, and outside the clock."""
+    rng = np.random.default_rng(seed)
+    begin, step = rng.choice([0, -0.7, 100.1]), rng.choice([0.1, 0.3, 1 / 3])
+    clock = Clock(start=begin + rng.choice([0, 0, 2]) * step, step=step, count=rng.integers(3, 9))
+    first, second, on, off, *knots = (begin + step * rng.integers(0, 27, 8) / 3).tolist()
+    kinds = rng.choice(["linear", "step"], 2).tolist()
+    own = {"values": dict(zip(knots, rng.random(4), strict=True)), "beyond": "hold", "interpolation": kinds[0]}
+    model = Ode(
+        "m",
+        parameters={"k": K, "fast": rng.choice([1, 1e3])},
+        inputs={"u": {"interpolation": kinds[1]}, "v": own},
+        states={"x": State("u", f"u*(time > {on})*(time <= {off}) + v - k*x*y"), "y": State(1, "fast*(x - y)")},
+        events=[{"time": [first, second], "add": {"x": "k*u"}}, {"time": second, "set": {"y": "x + v"}}],
+        start_time=begin,
+    )
+    agreeing(task_of(model, clock), 1e-3)
+
+
 def test_names_that_collide_or_are_odd():
     model = Ode(
         "m",
