@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import astuple, replace
 from typing import ClassVar
 
@@ -11,16 +11,15 @@ from threadpoolctl import threadpool_limits
 
 from metamodel.conversion.kind import Kind, State
 from metamodel.conversion.task import Runs, Task
-from metamodel.formulas import Call, Formula, Name, Number
 from metamodel.input_models.signal import Floats
-from metamodel.networks import Inner, Variable
+from metamodel.networks import Variable
 from surrogates.dynamic_fit import fit_model
-from surrogates.dynamic_model import BOUND, Shape
+from surrogates.dynamic_model import Shape
+from surrogates.dynamic_network import Formulas, Start
 from surrogates.dynamic_noise import chance, doubt, fit_chance, fit_doubt
 from surrogates.dynamic_training import Examples
 from surrogates.emulator import Emulator
 from surrogates.emulator_layer import within
-from surrogates.error import per_slice
 
 FEWEST = 8
 """A focus of fewer runs cannot be both learned and checked, so all runs then count alike."""
@@ -55,6 +54,7 @@ class Dynamic(Kind):
 
         state |= {"shape": np.array(astuple(model.shape)), "weights": model.flat, "corrections": model.corrections}
         state |= {"outputs": np.array([centre - offsets * unit, unit, offsets]), **vars(model.region)}
+        state |= _starts(task, state, given[:, 0, -shape.fixed : -1], outputs[:, 0], model.residuals[:, 0] * unit)
         errors, rows = trial.residuals * unit, held
         if task.stochastic:
             # The mean moved this much when the last runs came, so it is in doubt by a known multiple of that.
@@ -72,11 +72,11 @@ class Dynamic(Kind):
 
     def variables(self, task: Task, state: State) -> dict[str, Variable]:
         names = [name for name in task.outputs if name not in task.static]
-        network = _Network(task, state)
-        beyond, variables = network.beyond(), network.variables
+        network = Formulas(task, state)
+        variables = network.variables
         for index, name in enumerate(names):
-            mean = network.add(f"{name} mean", network.mean(index, beyond))
-            parts = [doubt(name, state, beyond)]
+            mean = network.mean(index, name)
+            parts = [doubt(name, state, network.beyond(index))]
             if task.stochastic:
                 parts.append(chance(name, names[:index], state, mean))
             for inner, _ in parts:
@@ -87,6 +87,16 @@ class Dynamic(Kind):
 
 def _static(task: Task) -> Task:
     return replace(task, inputs=(), outputs=tuple(name for name in task.outputs if name in task.static))
+
+
+def _starts(task: Task, state: State, parameters: Floats, outputs: Floats, residuals: Floats) -> State:
+    """Which outputs start where they would with any inputs, and the value of those that always start alike."""
+    misses = outputs - np.transpose(list(Start(state)(parameters).values()))
+    constant = np.ptp(outputs, axis=0) == 0
+    without, usual = np.quantile(abs(np.array([misses, residuals])), 0.9, axis=1)
+    # Chance is in both, so there a smaller ratio already shows an effect of the inputs.
+    unmoved = constant | (without <= (1.2 if task.stochastic else 2) * usual)
+    return {"unmoved starts": unmoved, "constant starts": np.where(constant, outputs[0], np.nan)}
 
 
 def _scales(values: Floats, width: float = 1.0) -> Floats:
@@ -109,85 +119,3 @@ def _given(task: Task, runs: Runs, outputs: Floats) -> tuple[State, Floats]:
     parts = [(moving - inputs[0]) / inputs[1], times[None], (fixed - parameters[0]) / parameters[1], np.ones((1, 1, 1))]
     given = np.dstack([np.broadcast_to(part, (count, slices, part.shape[2])) for part in parts])
     return {"inputs": inputs, "parameters": parameters, "times": times, "logarithmic": task.logarithmic}, given
-
-
-def _call(function: str, argument: Formula) -> Formula:
-    return Call(function, (argument,))
-
-
-def _clipped(value: Formula, low: float = -BOUND, high: float = BOUND) -> Formula:
-    return Call("min", (Call("max", (value, Number(float(low)))), Number(float(high))))
-
-
-def _dot(numbers: Floats, terms: Iterable[Formula], start: Formula | float = 0.0) -> Formula:
-    products = (number * term for number, term in zip(numbers.tolist(), terms, strict=True) if number)
-    return sum(products, start if isinstance(start, Formula) else Number(float(start)))
-
-
-class _Network:
-    """The model of `surrogates.dynamic_model` as variables. Only its states are carried between slices."""
-
-    def __init__(self, task: Task, state: State) -> None:
-        self.state, self.shape = state, Shape(*state["shape"].tolist())
-        self.weights = weights = self.shape.split(state["weights"])
-        self.variables: dict[str, Variable] = {}
-        self.fixed = [
-            self._scaled(name, scales, wide, static=True)
-            for name, scales, wide in zip(task.parameters, state["parameters"].T, state["logarithmic"], strict=True)
-        ]
-        inputs = [self._scaled(name, scales) for name, scales in zip(task.inputs, state["inputs"].T, strict=True)]
-        states = [Name(f"~state {index}") for index in range(self.shape.states)]
-        self.moving = [*states, *inputs]
-        self.units: list[Name] = []
-        for index, (gate, value) in enumerate(zip(weights.gates, weights.values, strict=True)):
-            self.units.append(self.add(f"unit {index}", _call("tanh", self._sum(gate)) * self._sum(value)))
-        for index, now in enumerate(states):
-            rate = self._static(1 / (1 + _call("exp", -self._linear(weights.rates[index]))))
-            after = self.add(f"next {index}", _clipped(now + rate * (self._sum(weights.targets[index]) - now)))
-            start = self._sum(np.append(np.zeros(len(states)), weights.starts[index]))
-            self.variables[now.name] = Inner(first={"mean": start}, mean=after.earlier(), sd=0)
-
-    def add(self, label: str, mean: Formula, *, static: bool = False) -> Name:
-        """Name a formula."""
-        self.variables[f"~{label}"] = Inner(mean=mean, sd=0, static=static)
-        return Name(f"~{label}")
-
-    def beyond(self) -> Name:
-        """How far the squared distance from the runs in focus exceeds 1."""
-        state = self.state
-        fixed = (_dot(row, self.fixed, -row @ state["middle"]) ** 2 for row in state["whitening"])
-        moving = (
-            ((term - per_slice(course)) * per_slice(narrowness)) ** 2
-            for term, course, narrowness in zip(self.moving, state["course"].T, state["narrowness"].T, strict=True)
-        )
-        return self.add("beyond", Call("max", (sum(moving, self._static(sum(fixed, Number(-1.0)))), Number(0.0))))
-
-    def mean(self, index: int, beyond: Formula) -> Formula:
-        """Of an output, in its own unit."""
-        base, unit, offset = self.state["outputs"][:, index].tolist()
-        gain = self._static(_call("exp", _clipped(self._linear(self.weights.gains[index]))))
-        terms = [*self.moving, *[Number(0.0)] * self.state["times"].shape[1], *self.fixed, Number(1.0), *self.units]
-        tables = zip(self.state["corrections"][..., index].T, terms, strict=True)
-        correction = sum((per_slice(table) * term for table, term in tables if table.any()), Number(0.0))
-        readout = gain * (self._sum(self.weights.readout[index]) + offset)
-        return base + unit * (readout + correction / (1 + beyond**2 / 4))
-
-    def _scaled(self, name: str, scales: Floats, logarithmic: bool = False, *, static: bool = False) -> Name:
-        centre, unit, low, high = scales.tolist()
-        value = (
-            _call("log", _clipped(Name(name), *np.exp([low, high]))) if logarithmic else _clipped(Name(name), low, high)
-        )
-        return self.add(f"{name} scaled", (value - centre) / unit, static=static)
-
-    def _static(self, mean: Formula) -> Name:
-        return self.add(f"fixed {len(self.variables)}", mean, static=True)
-
-    def _linear(self, row: Floats) -> Formula:
-        return _dot(row[:-1], self.fixed, row[-1])
-
-    def _sum(self, row: Floats) -> Formula:
-        """A row of weights times ``z`` or ``v``. What depends on the parameters alone is worked out once."""
-        where = self.shape.parameters
-        moving, times, fixed, units = np.split(row, [len(self.moving), where.start, where.stop + 1])
-        known = self._static(self._linear(fixed)) + per_slice(self.state["times"] @ times)
-        return _dot(units, self.units[: len(units)], _dot(moving, self.moving, known))

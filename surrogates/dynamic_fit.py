@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -81,6 +82,11 @@ class Model:
     """By run and slice, how far the squared distance exceeds 1."""
 
 
+def faded(correction: Any, beyond: Any) -> Any:
+    """As arrays or as formulas."""
+    return correction / (1 + beyond**2 / 4)
+
+
 def fit_model(
     examples: Examples, focus: Mask, shape: Shape, inputs: int, rng: np.random.Generator
 ) -> tuple[Model, Model, Mask]:
@@ -129,7 +135,6 @@ def _corrected(learner: Learner, examples: Examples, rows: Mask, inputs: int, ch
     shape, slices = learner.shape, v.shape[1]
     region = Region.of(v[rows], shape, inputs)
     beyond = np.maximum(region.distance(v, shape) - 1, 0)
-    fade = 1 / (1 + beyond[..., None] ** 2 / 4)
     centre = v[rows].mean(axis=0)
     varying = np.r_[: shape.states + inputs, shape.parameters, shape.states + shape.given : v.shape[2]]
     table = (v[rows] - centre)[..., varying].transpose(1, 2, 0)
@@ -145,7 +150,7 @@ def _corrected(learner: Learner, examples: Examples, rows: Mask, inputs: int, ch
         return result
 
     def change(corrections: Floats, rows: Mask | slice) -> Floats:
-        return np.asarray(fade[rows] * (v[rows].transpose(1, 0, 2) @ corrections).transpose(1, 0, 2))
+        return np.asarray(faded((v[rows].transpose(1, 0, 2) @ corrections).transpose(1, 0, 2), beyond[rows, :, None]))
 
     if not isinstance(choice, list):
         tried = [(0.0, ridge) for ridge in (1e-4, 3e-3, 0.1, 1.0, np.inf)] + [(0.05, 1e-2), (0.05, 1.0), (0.05, np.inf)]

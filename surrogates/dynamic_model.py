@@ -120,7 +120,7 @@ def _tanh(x: float) -> float:
 def jacobian(weights: Weights, v: Floats, picks: NDArray[np.intp], offsets: Floats) -> NDArray[np.float32]:
     """The derivatives of the outputs that are picked, as increasing (slice, output), by run, pick and weight."""
     runs, states, (units, width) = len(v), len(weights.targets), weights.gates.shape
-    single = Weights(*(part.astype(np.float32) for part in weights))
+    single = Weights._make(part.astype(np.float32) for part in weights)
     features = v.astype(np.float32)
     z = features[..., :width]
     opened, value = np.tanh(z @ single.gates.T), z @ single.values.T

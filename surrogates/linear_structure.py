@@ -63,7 +63,8 @@ def _search(products: Floats, rows: int, child: int, allowed: Sequence[int], flo
     def score(variance: Floats, count: int) -> Floats:
         if count > max(1, rows - 3):
             return np.full(np.shape(variance), np.inf)
-        return rows * np.log(np.maximum(variance, 0) + floor) + price * count * rows / max(1, rows - count - 1)
+        penalty = price * count * rows / max(1, rows - count - 1)
+        return np.asarray(rows * np.log(np.maximum(variance, 0) + floor) + penalty)
 
     best: Family | None = None
     parents = [0]

@@ -4,9 +4,12 @@ import numpy as np
 import pytest
 from learned_networks import Learned, curves, runs_of, task_of
 from scipy.signal import lfilter
+from test_docs import examples
 
-from metamodel import Function, LogNormal, Ode
+from couplers import Drive
+from metamodel import Clock, Function, LogNormal, Measurements, Metamodel, Ode, State, calibrate
 from metamodel.conversion.task import Runs
+from surrogates import convert
 from surrogates.dynamic import Dynamic
 from surrogates.dynamic_model import Shape, features, gain, jacobian
 
@@ -144,3 +147,49 @@ def test_it_objects_where_nothing_varies(task):
     assert not Dynamic().objection(task)
     assert "no input" in Dynamic().objection(replace(task, inputs=()))
     assert "no output" in Dynamic().objection(replace(task, static=frozenset("y")))
+
+
+def relaxing(times, start, rate, goals):
+    """The exact response to goals that are linear between the times, by run."""
+    kept, values = np.exp(-rate * (step := times[1] - times[0])), [start + 0 * goals[:, 0]]
+    for before, after in zip(goals.T, goals.T[1:], strict=False):
+        lag = (after - before) / (rate * step)
+        values.append(after - lag + (values[-1] - before + lag) * kept)
+    return np.transpose(values)
+
+
+def test_two_black_boxes_that_drive_each_other_give_the_posterior_of_the_whole():
+    def source(times, z, a):
+        return relaxing(times, a, 0.5, 3 * a[:, None] / (1 + z(times)))
+
+    def sink(times, x, b):
+        return relaxing(times, 0.2, b, x(times) ** 2 / 2)
+
+    one = Function("one", source, parameters=priors(a=1), inputs=["z"], outputs=["x"], vectorised=True)
+    two = Function("two", sink, parameters=priors(b=0.3), inputs=["x"], outputs=["z"], vectorised=True)
+    states = {"x": State("a", "(3*a/(1 + z) - x)/2"), "z": State(0.2, "b*(x^2/2 - z)")}
+    whole, times = Ode("whole", parameters=priors(a=1, b=0.3), states=states), np.arange(1.0, 9)
+    truth = whole.simulate({"a": 1.2, "b": 0.2}, times=times)["x"].values[0]
+    data = dict(zip(times, truth + np.random.default_rng(0).normal(0, 0.08, 8), strict=True))
+    fit = calibrate(whole, Measurements("x", "x", values=data, sd=0.08)).draws()
+
+    couplers = [Drive(one["z"], two["z"], sd=0), Drive(two["x"], one["x"], sd=0)]
+    metamodel = Metamodel([one, two], couplers=couplers, time=Clock(step=0.25, count=33))
+    posterior = metamodel.observe("one.x", data, sd=0.08).infer()
+    assert not posterior.failure
+    assert set(posterior.surrogates().kind) == {"dynamic"}
+    for name, draws in (("one.a", fit["a"]), ("two.b", fit["b"])):
+        assert posterior.mean(name) == pytest.approx(draws.mean(), abs=0.2 * draws.std())
+        assert posterior.sd(name) == pytest.approx(draws.std(), rel=0.2)
+
+
+@pytest.mark.parametrize("kind", ["linear", "dynamic"])
+def test_the_example_in_the_manual_takes_its_kind(kind):
+    assert examples(f"docs/surrogates/{kind}.md")["surrogate"].method == kind
+
+
+def test_a_saved_one_predicts_the_same(tmp_path):
+    surrogate = convert(secretion(), "dynamic", runs=40, ranges={"u": (0.2, 2.5)}, time=Clock(count=20))
+    surrogate.save(tmp_path / "cell.npz")
+    loaded, asked = type(surrogate).load(tmp_path / "cell.npz", secretion()), {"inputs": {"u": {0: 1, 19: 2}}}
+    assert loaded.predict(**asked).equals(surrogate.predict(**asked))

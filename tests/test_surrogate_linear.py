@@ -3,8 +3,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from learned_networks import Learned, runs_of, task_of
+from scipy.integrate import cumulative_trapezoid
 
-from metamodel import Function, LogNormal, Normal, Ode
+from couplers import Set
+from metamodel import Clock, Function, LogNormal, Metamodel, Normal, Ode
 from metamodel.conversion.task import Runs
 from metamodel.formulas import evaluate, linear_form
 from surrogates.linear import Linear
@@ -113,3 +115,14 @@ def test_runs_in_focus_decide():
     alike = Learned(Linear(), task, Runs.joined([wide, near[0]]))
     focused = Learned(Linear(), task, Runs.joined([replace(wide, focus=~wide.focus), near[0]]))
     assert focused.error(near[1], "y") < alike.error(near[1], "y") / 3
+
+
+def test_a_converted_linear_model_is_solved_exactly():
+    def line(times, u, a, b, c):
+        return a + 2 * b + cumulative_trapezoid(u(times), times, initial=0)
+
+    model = Function("m", line, parameters=PRIORS, inputs=["u"], outputs=["y"])
+    metamodel = Metamodel([model], couplers=[Set(model["u"], value=1, sd=0.1)], time=Clock(count=6))
+    posterior = metamodel.observe("m.y", {5: 9}, sd=0.2).infer()
+    assert (posterior.engine, *posterior.surrogates().kind) == ("exact", "linear")
+    assert posterior.mean("m.b") == pytest.approx(1 + 2 * 0.09 / (5 * 0.09 + 4.5 * 0.01 + 0.04))
