@@ -114,6 +114,10 @@ class _Reader:
 
     def _variable(self, node: Hashable) -> Variable:
         attributes = dict(self.graph.nodes[node])
+        if unusual := [key for key in ("prior", "noise", "power") if key in attributes]:
+            raise InputError(
+                f"this node has a {unusual[0]!r}, and only normal nodes are imported. Use a metamodel file."
+            )
         if "clock" in attributes:
             raise InputError("this node has a clock of its own, and a network has only one. Use the unrolled graph.")
         if _has_series(attributes):

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 from scipy import integrate, stats
+from test_docs import examples
 
 from couplers import Drive
 from metamodel import (
@@ -23,6 +24,7 @@ from metamodel import (
 from metamodel.formulas import Name, Number
 from metamodel.graph import Factor
 from metamodel.plots.curves import evidence
+from surrogates import from_networkx
 
 CLOCK = Clock(count=11, step=0.5, unit="min")
 LINE = Network(
@@ -226,3 +228,15 @@ def test_bad_data_sets_name_the_place_and_the_fix():
         JOINT.observe(LINE, Measurements("a", "start", value=2, sd=1))
     with pytest.raises(InputError, match="the column 'dose' would not set"):
         JOINT.observe(LINE, Measurements("a", "y", values=pd.DataFrame({"time": 1, "dose": [2, 2], "y": [3, 4]})))
+
+
+def test_the_graph_of_variables_says_what_is_not_normal():
+    graph = JOINT.observe("m.y", DATA, sd=HalfNormal(1), noise="student-t", power=0.5).to_networkx()
+    assert graph.nodes["ref.m.y.sd"]["prior"] == {"kind": "half-normal", "sd": 1}
+    assert {"noise": "student-t", "freedom": 3, "power": 0.5}.items() <= graph.nodes["ref.evidence.0"].items()
+    with pytest.raises(InputError, match="only normal nodes are imported"):
+        from_networkx(graph, "m")
+
+
+def test_the_example_in_the_docs_runs():
+    assert not examples("docs/evidence.md")["posterior"].failure

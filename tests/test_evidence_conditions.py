@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from couplers import Agree, Drive
+from couplers import Agree, Drive, Pool
 from metamodel import Clock, Evidence, InputError, Metamodel, Network, Switch, Variable
 from metamodel.networks import Fitted, Inner
 
@@ -160,10 +160,17 @@ def test_a_static_input_follows_its_agreement_and_a_parameter_is_not_dragged():
     assert (posterior.mean("b.u (a.k = 5)"), posterior.mean("b.k")) == pytest.approx((10, 2.5))
 
     joint = Metamodel([first, second], couplers=[Agree("a.k", "b.k", sd=0), Drive("b.u", 0, sd=0)])
-    with pytest.raises(InputError, match=r"changes a\.k, which agrees with b\.k.* Set that in the condition too"):
+    with pytest.raises(InputError, match=r"changes a\.k, which is joined with b\.k.* Set that in the condition too"):
         joint.observe("b.y", 0, sd=1, condition={"a.k": 0})
     for variable, condition in (("a.y", {"a.k": 0}), ("b.y", {"a.k": 0, "b.k": 0})):
         assert joint.observe(variable, 0, sd=1, condition=condition).infer().mean("b.k") == pytest.approx(1.5)
+
+
+def test_a_pooled_parameter_follows_or_must_be_set():
+    joint = JOINT.replace(couplers=[COUPLERS[0], Pool("a.k", "b.k")])
+    assert joint.observe("b.x", {1: 0}, sd=1, condition={"a.k": 3}).infer().mean("b.k (a.k = 3)") == pytest.approx(3)
+    with pytest.raises(InputError, match=r"changes b\.k, which is joined with a\.k"):
+        joint.observe("b.x", {1: 0}, sd=1, condition={"k": 3})
 
 
 def test_an_input_that_is_set_leaves_its_agreement():

@@ -31,6 +31,14 @@ def leaves(graph: Graph) -> dict[Factor, tuple[str, dict[str, Any]]]:
     return found
 
 
+def unusual(factor: Factor) -> dict[str, Any]:
+    """How a factor differs from the normal one that its mean and sd describe."""
+    found: dict[str, Any] = {"prior": factor.prior.model_dump(exclude_none=True)} if factor.prior else {}
+    found |= {"noise": factor.noise} if factor.noise != "normal" else {}
+    found |= {"freedom": factor.freedom} if factor.noise == "student-t" else {}
+    return found | ({"power": factor.power} if factor.power != 1 else {})
+
+
 def observed(factor: Factor) -> list[float]:
     """The values of an observation. An agreement observes that a gap is 0."""
     return [0.0] * len(factor.positions) if factor.values is None else [float(value) for value in factor.values]

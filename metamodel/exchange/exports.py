@@ -20,7 +20,7 @@ def to_networkx(metamodel: Metamodel, *, unrolled: bool = False) -> nx.DiGraph:
 
     It is the metamodel's posterior only once it is conditioned on the nodes that are ``observed``.
     """
-    graph = (unrolled_graph if unrolled else rolled_graph)(metamodel.graph)
+    graph = unrolled_graph(metamodel.fitted_graph()) if unrolled else rolled_graph(metamodel.graph)
     graph.name = metamodel.name
     return graph
 
@@ -35,7 +35,7 @@ def to_pgmpy(metamodel: Metamodel) -> Any:
             f"{flat[0]} has no prior, and pgmpy needs one for every variable. "
             "Give it a mean and a wide sd, or drive or set it."
         )
-    graph = unrolled_graph(metamodel.graph)
+    graph = unrolled_graph(metamodel.fitted_graph())
     names = {node: node_name(node) for node in graph}
     if len(set(names.values())) < len(names):
         clash = next(variable for variable, time in graph if time is None and "@" in variable)

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import networkx as nx
 import numpy as np
 
-from metamodel.exchange.attributes import describe, leaves, observed, times
+from metamodel.exchange.attributes import describe, leaves, observed, times, unusual
 from metamodel.formulas import Formula, Name, NonlinearError, Number, evaluate, linear_form, names, substitute
 from metamodel.graph import Factor, Graph
+from metamodel.inference.nonlinear.sources import computed_terms
 
 
 class _Terms(NamedTuple):
@@ -61,6 +62,7 @@ def _add(result: nx.DiGraph, name: str, factors: Sequence[Factor], graph: Graph,
     *first, later = phases = [_terms(factor, graph, constants) for factor in factors]
     node, clock, origin = result.nodes[name], factors[0].clock, factors[0].origin
     node.update(later.node, static=clock is None)
+    node.update(unusual(factors[0]))
     if first:
         node["first"] = [phase.node for phase in first]
     if clock and clock != graph.clock:
@@ -79,7 +81,7 @@ def _terms(factor: Factor, graph: Graph, constants: dict[str, float]) -> _Terms:
     def value(formula: Formula) -> float | str:
         known = substitute(formula, lambda name: Number(constants[name.name]) if name.name in constants else name)
         with np.errstate(all="ignore"):
-            return str(known) if names(known) else float(evaluate(known, {}))
+            return str(known) if names(known) or any(computed_terms(known)) else float(evaluate(known, {}))
 
     form: dict[Name | None, Formula]
     try:

@@ -209,15 +209,23 @@ class _Reach:
                 break
             places = found
             wanted |= {name for place in places for name in self.ties[place].series}
-        for tie in (self.ties[place] for place in sorted(self.cut)):
-            left = [name for name in sorted(tie.members & used - self.given) if self._role(name) != "output"]
-            if left:
-                changed = ", ".join(sorted(tie.members & self.changed - {left[0]}))
+        self._refuse_unclear(used)
+        return used & self.differing & self.graph.series.keys(), places
+
+    def _refuse_unclear(self, used: set[str]) -> None:
+        """Of variables that are one quantity, the experiment must not need one that the condition has left behind."""
+        pools: dict[Place, set[str]] = {}
+        for factor in (factor for factor in self.graph.factors if factor.pooled and factor.target):
+            pools.setdefault(factor.origin.place, set()).add(str(factor.target))
+        groups = [(tie.members, self.given) for place, tie in self.ties.items() if place in self.cut]
+        groups += [(frozenset(members), self.changed) for members in pools.values() if members & self.given]
+        for members, settled in groups:
+            for name in (name for name in sorted(members & used - settled) if self._role(name) != "output"):
+                changed = ", ".join(sorted(members & self.changed - {name}))
                 raise InputError(
-                    f"this changes {changed}, which agrees with {left[0]}, so it is unclear what {left[0]} is here. "
+                    f"this changes {changed}, which is joined with {name}, so it is unclear what {name} is here. "
                     "Set that in the condition too."
                 )
-        return used & self.differing & self.graph.series.keys(), places
 
 
 def _reached(links: nx.DiGraph, start: Iterable[str]) -> set[str]:
