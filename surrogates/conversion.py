@@ -44,7 +44,9 @@ def convert(
         "outputs": outputs,
         "tolerance": tolerance,
     }
-    settings = {key: value for key, value in given.items() if value is not None} | ({"seed": seed} if seed else {})
+    settings: dict[str, Any] = {key: value for key, value in given.items() if value is not None} | (
+        {"seed": seed} if seed else {}
+    )
     if not isinstance(source, InputModel):
         from surrogates.mixture import from_draws
 

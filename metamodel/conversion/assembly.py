@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from metamodel.conversion.design import Design
 from metamodel.conversion.networks import Part
-from metamodel.conversion.task import Task
+from metamodel.conversion.task import Design, Task
 from metamodel.conversion.training import Trainer
 from metamodel.errors import InputError, at
 from metamodel.graph import Graph, Series

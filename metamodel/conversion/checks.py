@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from metamodel.conversion.assembly import design_from, instances
-from metamodel.conversion.design import Design, around
+from metamodel.conversion.design import around
 from metamodel.conversion.learned import ranges
 from metamodel.conversion.running import can_run, report_times
-from metamodel.conversion.task import Runs
+from metamodel.conversion.task import Design, Runs, Task
 from metamodel.conversion.training import Trainer, halved
 from metamodel.diagnostics import Diagnostic
+from metamodel.graph import Series
 from metamodel.inference.marginals import quietly
 from metamodel.inference.nonlinear.solution import drawn_series
 from metamodel.inference.solution import Solution
@@ -23,12 +25,21 @@ from metamodel.input_models.signal import Floats
 DRAWS, RUNS, FEWEST_RUNS, HALVED_RUNS = 400, 32, 4, 3
 AIM = 0.12
 """The error, in posterior sds of the output, at which more runs would change nothing."""
+AIM_WITH_CHANCE = 0.04
+"""The same for a stochastic model. The error of its mean lasts, while its own noise averages out over the data."""
 FINEST = 1e-4
 """An error below this share of an output's range never matters."""
 
 
 def _rms(values: Floats, axis: int | None = None) -> Floats:
     return np.asarray(np.sqrt(np.mean(np.square(values), axis=axis)))
+
+
+def _draws(task: Task, solution: Solution, series: Mapping[str, Series], count: int, rng: np.random.Generator) -> Runs:
+    """Joint draws of a model's parameters, inputs and outputs."""
+    drawn = drawn_series(solution, list(series.values()), count, rng)
+    values = {key: drawn[own.name] for key, own in series.items()}
+    return Runs(*design_from(task, values, count), {key: values[key] for key in task.outputs}, np.ones(count, bool))
 
 
 class Check:
@@ -39,55 +50,54 @@ class Check:
         self.trainer, self.graph, self.rng = trainer, solution.graph, rng
         task, learned, name = trainer.task, trainer.learned, trainer.task.model.name
         self._instances = list(instances(self.graph, task))
-        each = [drawn_series(solution, list(own.values()), DRAWS, rng) for own in self._instances]
-        self._each = [
-            {key: drawn[series.name] for key, series in own.items()}
-            for own, drawn in zip(self._instances, each, strict=True)
-        ]
-        self.sizes = ranges(learned.runs)
+        self._each = [_draws(task, solution, own, DRAWS, rng) for own in self._instances]
         self.spread = {
-            key: np.hypot(np.min([own[key].std(axis=0) for own in self._each], axis=0), FINEST * size)
-            for key, size in self.sizes.items()
+            key: np.hypot(np.min([own.outputs[key].std(axis=0) for own in self._each], axis=0), FINEST * size)
+            for key, size in ranges(learned.runs).items()
         }
         """The posterior sd of each output."""
         self.used = [key for key in task.outputs if key in trainer.part.read]
 
-        beyond = learned.beyond(self.drawn(DRAWS)) > 0
+        beyond = learned.beyond(Runs.joined(self._each).design) > 0
         worst = (*task.parameters, *task.inputs, "")[beyond.sum(axis=0).argmax() if beyond.size else 0]
-        more = "Convert it with more runs or seconds, or with another kind."
+        more = (
+            "Convert it with more runs or seconds, or another kind." if can_run(task.model) else "It needs more runs."
+        )
         meaning = f"The share of the posterior that lies outside the runs of {name}, mostly in {worst}. {more}"
         outside = Diagnostic(f"extrapolation of {name}", float(beyond.any(axis=1).mean()), 0.1, meaning)
-        self.diagnostics, self.runs, self.error = [outside] * learned.kind.learned, None, 0.0
+        self.diagnostics, self.error = [outside] * learned.kind.learned, 0.0
         self.settled, self.honest = outside.value < 0.03, outside.passed
-        if not can_run(task.model):
-            return
-        wanted = RUNS if task.stochastic else RUNS // 2
-        count = max(FEWEST_RUNS, min(wanted, trainer.allowance // 4)) if learned.kind.learned else wanted
-        self.runs = runs = trainer.run(task, *self.drawn(count))
-        if len(runs) < count:
-            meaning = f"The share of posterior draws at which {name} fails: {trainer.run.cause}. Narrow its priors."
-            self.diagnostics.append(Diagnostic(f"failed runs of {name}", 1 - len(runs) / count, 0.1, meaning))
-        if len(runs) > 1:
-            self._compare(runs, more)
 
-    def _compare(self, runs: Runs, more: str) -> None:
+        wanted, self.runs = RUNS if task.stochastic else RUNS // 2, None
+        limited = learned.kind.learned and can_run(task.model)
+        drawn = self._chosen(max(FEWEST_RUNS, min(wanted, trainer.allowance // 4)) if limited else wanted)
+        if can_run(task.model):
+            runs, ok = trainer.run.every(task, *drawn.design)
+            self.runs, drawn = runs[ok], drawn[ok]
+            if not ok.all():
+                meaning = f"The share of posterior draws at which {name} fails: {trainer.run.cause}. Narrow its priors."
+                self.diagnostics.append(Diagnostic(f"failed runs of {name}", float(1 - ok.mean()), 0.1, meaning))
+        if len(drawn) > 1:
+            self._compare(drawn, more)
+
+    def _compare(self, drawn: Runs, more: str) -> None:
+        """The surrogate's prediction against the runs, and against the outputs that the inference has pulled it to."""
         trainer, task, name = self.trainer, self.trainer.task, self.trainer.task.model.name
-        found, surprises, errors = trainer.learned.predict(Design(runs.parameters, runs.inputs)), {}, {}
+        found, surprises, errors = trainer.learned.predict(drawn.design), dict[str, float](), dict[str, float]()
         for key, (centre, sd, doubt) in found.items():
-            gaps, spread = runs.outputs[key] - centre, self.spread[key]
+            gaps, spread = self.runs.outputs[key] - centre if self.runs else 0 * centre, self.spread[key]
             if task.stochastic:
                 self.spread[key] = spread = np.hypot(spread, _rms(sd, 0))
                 scaled = gaps / np.hypot(sd, AIM * spread)
-                surprises[key] = np.maximum(_rms(scaled), _rms(scaled.mean(axis=0)) * math.sqrt(len(runs)) / 2)
-                errors[key] = _rms(doubt) / _rms(spread)
+                surprise = np.maximum(_rms(scaled), _rms(scaled.mean(axis=0)) * math.sqrt(len(drawn)) / 2)
+                error = _rms(doubt) / _rms(spread)
             else:
-                surprises[key] = _rms(_rms(gaps, 0) / np.hypot(_rms(sd, 0), AIM * np.hypot(spread, 0.3 * _rms(spread))))
-                errors[key] = np.maximum(_rms(gaps), _rms(sd)) / _rms(spread)
-        surprises, errors = (
-            {key: float(np.nan_to_num(own, nan=np.inf)) for key, own in one.items()} for one in (surprises, errors)
-        )
+                gaps = np.maximum(_rms(gaps, 0), _rms(drawn.outputs[key] - centre, 0))
+                surprise = _rms(gaps / np.hypot(_rms(sd, 0), AIM * np.hypot(spread, 0.3 * _rms(spread))))
+                error = np.maximum(_rms(gaps), _rms(sd)) / _rms(spread)
+            surprises[key], errors[key] = np.nan_to_num([surprise, error], nan=np.inf, posinf=np.inf).tolist()
         worst = max(surprises, key=surprises.__getitem__)
-        meaning = f"How far runs of {name} at posterior draws lie from its surrogate, in the surrogate's sds. It is worst for {worst}. {more}"
+        meaning = f"How far {name}.{worst} lies from its surrogate at posterior draws, in the surrogate's sds. {more}"
         self.diagnostics.append(
             Diagnostic(f"disagreement of {name} with its surrogate", surprises[worst], 2.0, meaning)
         )
@@ -96,8 +106,9 @@ class Check:
             self.error = errors[largest := max(self.used, key=errors.__getitem__)]
             meaning = f"In posterior sds of {largest}. A larger error would blur or shift the result. {more}"
             self.diagnostics.append(Diagnostic(f"error of the surrogate of {name}", self.error, 0.5, meaning))
-        self.settled &= surprises[worst] <= 1.4 and self.error <= AIM
-        trainer.learned = trainer.learned.scored(trainer.learned.score(runs, self.tolerance, found))
+        self.settled &= surprises[worst] <= 1.4 and self.error <= (AIM_WITH_CHANCE if task.stochastic else AIM)
+        if self.runs:
+            trainer.learned = trainer.learned.scored(trainer.learned.score(self.runs, self.tolerance, found))
 
     @cached_property
     def tolerance(self) -> dict[str, float]:
@@ -107,22 +118,22 @@ class Check:
             return own
         return {key: size if key in self.used else max(size, self.trainer.tolerance[key]) for key, size in own.items()}
 
-    def drawn(self, count: int, *, wider: bool = False) -> Design:
-        """Posterior draws of the parameters and inputs, from each condition in turn."""
-        task, parts = self.trainer.task, []
-        for own in self._each:
-            rows = self.rng.permutation(max(DRAWS, size := -(-count // len(self._each))))[:size] % DRAWS
-            design = design_from(task, {key: values[rows] for key, values in own.items()}, size)
-            parts.append(around(task, design, self.rng) if wider else design)
-        return Design(
-            *(
-                np.stack(own, axis=1).reshape(len(parts) * size, *own[0].shape[1:])[:count]
-                for own in zip(*parts, strict=True)
-            )
-        )
+    def _shares(self, count: int) -> list[Runs]:
+        """So many posterior draws, as evenly from each condition as may be."""
+        sizes = np.diff(np.linspace(0, count, len(self._each) + 1).round().astype(int))
+        rows = (self.rng.permutation(max(DRAWS, size))[:size] % DRAWS for size in sizes)
+        return [own[chosen] for own, chosen in zip(self._each, rows, strict=True) if len(chosen)]
+
+    def _chosen(self, count: int) -> Runs:
+        return Runs.joined(self._shares(count))
+
+    def nearby(self, count: int) -> Design:
+        """Where to add runs."""
+        parts = [around(self.trainer.task, own.design, self.rng) for own in self._shares(count)]
+        return Design(*map(np.concatenate, zip(*parts, strict=True)))
 
     @quietly
-    def coarseness(self, solution: Solution) -> float:
+    def coarseness(self) -> float:
         """How far an output that is read moves, in its posterior sds, when the model runs with half the step.
 
         Its inputs then follow a spline, and are not extrapolated in a loop.
@@ -136,8 +147,7 @@ class Check:
         from scipy.interpolate import PchipInterpolator
 
         own = self._instances[0]
-        drawn = drawn_series(solution, list(own.values()), HALVED_RUNS, self.rng)
-        design = design_from(task, {key: drawn[series.name] for key, series in own.items()}, HALVED_RUNS)
+        design = self._each[0][:HALVED_RUNS].design
         inputs = design.inputs.copy()
         for index, key in enumerate(task.inputs):
             if any(

@@ -4,26 +4,18 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping
-from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtr, ndtri
 
 from metamodel.conversion.kind import Belief
-from metamodel.conversion.task import Task
+from metamodel.conversion.task import Design, Task
 from metamodel.input_models.signal import Floats
 
 WIDER = 1.15
 """Runs spread this much further than the prior, so that its tails lie within them."""
 AROUND = 1.6
 """The same, for runs around a posterior."""
-
-
-class Design(NamedTuple):
-    parameters: Floats
-    """By run and parameter."""
-    inputs: Floats
-    """By run, input and slice."""
 
 
 def first_design(
@@ -79,7 +71,9 @@ def around(task: Task, drawn: Design, rng: np.random.Generator) -> Design:
     inputs[::2] = rng.permutation(inputs[::2])
     for own in inputs.transpose(1, 0, 2):
         low, centre, size = 0 if own.min() >= 0 else -np.inf, own.mean(axis=0), np.sqrt(own.var(axis=0).mean())
-        own[:] = np.maximum(low, centre + AROUND * (own - centre) + 2 * size * (_courses(*own.shape, rng) - 0.5))
+        own[:] = np.maximum(
+            low, centre + AROUND * (own - centre) + 2 * size * (_courses(len(own), own.shape[1], rng) - 0.5)
+        )
     return Design(parameters, inputs)
 
 

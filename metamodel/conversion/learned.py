@@ -10,10 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from metamodel import plugins
-from metamodel.conversion.design import Design
 from metamodel.conversion.kind import Kind, State
 from metamodel.conversion.networks import Part
-from metamodel.conversion.task import Runs, Task
+from metamodel.conversion.task import Design, Runs, Task
 from metamodel.formulas import Number
 from metamodel.graph.compile import compile_graph
 from metamodel.graph.factor import FLAT
@@ -129,7 +128,7 @@ class Learned:
         self, runs: Runs, tolerance: Mapping[str, float], found: Mapping[str, Prediction] | None = None
     ) -> dict[str, Score]:
         """An error far within the `tolerance` counts as covered. `found` saves predicting."""
-        scores, found = {}, found or self.predict(Design(runs.parameters, runs.inputs))
+        scores, found = {}, found or self.predict(runs.design)
         for name, size in ranges(self.runs).items():
             gaps = np.nan_to_num(runs.outputs[name] - found[name].centre, nan=np.inf) / size
             sd = np.hypot(np.nan_to_num(found[name].sd), 0.1 * tolerance[name]) / size

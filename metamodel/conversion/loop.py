@@ -19,8 +19,8 @@ from metamodel.progress import meter
 if TYPE_CHECKING:
     from metamodel.graph import Metamodel
 
-ROUNDS, HALVINGS = 8, 3
-HARMLESS = 0.15
+ROUNDS, HALVINGS = 8, 4
+HARMLESS = 0.1
 """If half the step moves no output by more than so many sds in a few runs, the inference is not repeated with it."""
 STEP_LIMIT = 0.25
 
@@ -35,30 +35,29 @@ def infer_checked(metamodel: Metamodel, seed: int, engine: str | None, check: bo
 
     errors: dict[str, float] = {}
     coarser: Restated | None = None
-    rough, halvings, refits, steps = True, 0, 0, []
+    rough, halvings, refits, halved = True, 0, 0, list[str]()
     with meter(ROUNDS, "Checking the surrogates against their models") as advance:
         while True:
             solution = solve(assembly.graph(), seed, engine, rough=rough)
             checks = {name: Check(trainer, solution, rng) for name, trainer in trainers.items()}
             advance(1)
-            if refits < ROUNDS and any([_improve(name, own, errors) for name, own in checks.items()]):
+            if refits < ROUNDS and [name for name, own in checks.items() if _improve(name, own, errors)]:
                 refits += 1
                 continue
             if rough and failure_of(solution.diagnostics):
                 rough = False
                 continue
-            result = Restated(
-                solution, stated, trainers, [*beliefs, *(d for c in checks.values() for d in c.diagnostics)]
-            )
-            if coarser is None or (change := _change(stated, coarser, result)) > STEP_LIMIT:
-                change = max(own.coarseness(solution) for own in checks.values())
-                if change > HARMLESS and halvings < HALVINGS and any([own.halve() for own in trainers.values()]):
-                    coarser, halvings = result, halvings + 1
-                    continue
-            if change:
-                meaning = "In posterior sds. Give the metamodel, or its converted models, a clock with a shorter step."
-                steps = [Diagnostic("change with half the clock's step", change, STEP_LIMIT, meaning)]
-            result.diagnostics += steps
+            found = [*beliefs, *(one for own in checks.values() for one in own.diagnostics)]
+            result = Restated(solution, stated, trainers, found)
+            change = _change(stated, coarser, result) if coarser else 0.0
+            steps = {name: change if name in halved else own.coarseness() for name, own in checks.items()}
+            coarse = [name for name, own in steps.items() if own > (STEP_LIMIT if name in halved else HARMLESS)]
+            if halvings < HALVINGS and (halved := [name for name in coarse if trainers[name].halve()]):
+                coarser, halvings = result, halvings + 1
+                continue
+            if steps[worst := max(steps, key=steps.__getitem__)]:
+                meaning = f"In posterior sds. Give {worst} a clock with a shorter step."
+                result.diagnostics.append(Diagnostic("change with half the step", steps[worst], STEP_LIMIT, meaning))
             return result
 
 
@@ -70,10 +69,11 @@ def _improve(name: str, check: Check, errors: dict[str, float]) -> bool:
     # A few runs cannot show that the spread of a stochastic model is right, so it is always learned again there.
     if check.runs is None or stuck or (check.settled and not (first and trainer.task.stochastic)):
         return False
-    count = min(trainer.allowance * 2 // 3, trainer.wanted // 2 if first else trainer.wanted) if learns else 16
+    wanted = trainer.wanted // 2 if first else trainer.wanted * (4 if trainer.task.stochastic else 1)
+    count = min(trainer.allowance * 2 // 3, wanted) if learns else 16
     if count < 8:
         return False
-    new = Runs.joined([check.runs, trainer.run(trainer.task, *check.drawn(count, wider=True))])
+    new = Runs.joined([check.runs, trainer.run(trainer.task, *check.nearby(count))])
     if len(new) < 8:
         return False
     trainer.refit(new, check.tolerance, moved=first or not check.honest or check.error > 0.5)

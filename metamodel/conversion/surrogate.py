@@ -17,12 +17,11 @@ from pydantic import Field, InstanceOf, PlainValidator, model_validator
 from metamodel import plugins
 from metamodel.conversion import storage
 from metamodel.conversion.declared import Declared
-from metamodel.conversion.design import Design
 from metamodel.conversion.kind import Belief
 from metamodel.conversion.learned import Learned, ranges
 from metamodel.conversion.networks import Part, own_course
 from metamodel.conversion.running import Probe, probe
-from metamodel.conversion.task import Task
+from metamodel.conversion.task import Design, Task
 from metamodel.errors import InputError, at, unknown
 from metamodel.formulas.units import conversion
 from metamodel.input_models import InputModel
@@ -77,7 +76,7 @@ class Surrogate(InputModel):
         if fields.get("file") is not None:
             with at("file"):
                 saved = storage.read(fields["file"], name, fields.get("model"))
-            fields = saved.fields | {key: value for key, value in fields.items() if value is not None}
+            fields = saved.fields | {key: own for key, own in fields.items() if own is not None and key != "model"}
         name = name or getattr(fields.get("model"), "name", None)
         if isinstance(model := fields.get("model"), Simulator) and model.name != name:
             fields["model"] = model._copy(name=name)
@@ -197,7 +196,7 @@ class Surrogate(InputModel):
         from metamodel.input_models.batch import OK, Outcome
 
         learned = self.fit()
-        task, model, times = learned.task, self.model, learned.task.clock and learned.task.clock.times
+        task, model, times = learned.task, self.model, learned.task.clock.times if learned.task.clock else None
         with at(self.name):
             for name in {*(parameters or ()), *(inputs or ())} & {*model.parameters, *model.inputs} - {
                 *task.parameters,
@@ -234,7 +233,7 @@ class Surrogate(InputModel):
     @classmethod
     def load(cls, path: str | Path, model: Simulator | None = None) -> Surrogate:
         """Read one back. Without its `model` it cannot be checked or improved."""
-        return cls(file=path, **({"model": model} if model else {}))
+        return cls(file=path, model=model)
 
     def surrogate(self) -> Network:
         return Part(task := self.task(), self.belief, self.trust).network(self.fit().variables if task.outputs else {})

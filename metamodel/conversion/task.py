@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,6 +44,15 @@ class Task:
         return np.array([prior is not None and spans_decades(prior) for prior in priors], dtype=bool)
 
 
+class Design(NamedTuple):
+    """Where runs are."""
+
+    parameters: Floats
+    """By run and parameter."""
+    inputs: Floats
+    """By run, input and slice."""
+
+
 @dataclass(frozen=True, eq=False)
 class Runs:
     """Runs that succeeded. Each array has them along its first axis."""
@@ -56,6 +65,10 @@ class Runs:
     """Each by run and, unless it is static, by slice."""
     focus: NDArray[np.bool_]
     """The runs among which the posterior lies, so that the error matters most. At first these are all."""
+
+    @property
+    def design(self) -> Design:
+        return Design(self.parameters, self.inputs)
 
     def __len__(self) -> int:
         return len(self.parameters)

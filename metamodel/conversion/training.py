@@ -12,12 +12,12 @@ import numpy as np
 from metamodel import plugins
 from metamodel.batches.workers import as_executor, cores, slots
 from metamodel.conversion.choice import candidates, choose, fitted, is_within
-from metamodel.conversion.design import Design, first_design
+from metamodel.conversion.design import first_design
 from metamodel.conversion.learned import Learned, ranges
 from metamodel.conversion.networks import Part, own_course
 from metamodel.conversion.running import Runner, can_run, table_runs
 from metamodel.conversion.surrogate import Surrogate
-from metamodel.conversion.task import Runs, Task
+from metamodel.conversion.task import Design, Runs, Task
 from metamodel.errors import InputError
 from metamodel.input_models.batch import SimulationError
 from metamodel.input_models.ode_base import OdeModel
@@ -95,7 +95,7 @@ class Trainer:
             self.learned = self._first(pilot)
             self.surrogate.learned.extend([] if pilot else [self.learned])
         self.rng = np.random.default_rng([self.surrogate.seed, 1])
-        self._limit = self.run.spent + int(min(self.affordable, self.surrogate.runs or 4 * self.wanted))
+        self._limit = self.run.spent + int(min(self.affordable, self.surrogate.runs or 8 * self.wanted))
         return self.learned
 
     def _first(self, pilot: Mapping[str, Floats]) -> Learned:
@@ -104,19 +104,21 @@ class Trainer:
             raise InputError(
                 f"{task.model.name} has no times. Give it 'times', or give convert or the metamodel a clock."
             )
+        exact = []
         if not plugins.load("surrogates", methods[0]).learned:
             runs = self._design(CHECKING_RUNS, pilot, 1)
             own = fitted(task, runs, methods[0], self.tolerance, self.rng)
             if is_within(own := own.scored(own.score(runs, self.tolerance)), self.tolerance) or len(methods) == 1:
                 return own
-            methods = methods[1:]
+            methods, exact = methods[1:], [own]
         least = 8 + 2 * len(task.parameters) + 6 * len(task.inputs)
         if (count := int(min(self.surrogate.runs or self.wanted, self.affordable))) < least:
             cost = f", which take about {least * self.run.seconds / self.workers:.3g} s" * (self.run.seconds > 0.01)
             raise InputError(
                 f"a surrogate of {task.model.name} needs at least {least} runs{cost}. Convert it with runs={least} or more."
             )
-        return choose(task, self._design(count, pilot, least // 2), methods, self.tolerance, self.rng)
+        chosen = choose(task, self._design(count, pilot, least // 2), methods, self.tolerance, self.rng)
+        return min([*exact, chosen], key=lambda one: max(score.error for score in one.scores.values()))
 
     def design(self, count: int, pilot: Mapping[str, Floats]) -> Design:
         """Over the priors and ranges. An input with neither a range nor a pilot varies about its own values."""

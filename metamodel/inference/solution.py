@@ -20,7 +20,10 @@ class Solution(Protocol):
     graph: Graph
     engine: str
     states: list[dict[str, str]]
-    marginals: Marginals
+
+    @property
+    def marginals(self) -> Marginals:
+        """Of every node."""
 
     @property
     def log_evidence(self) -> float:

@@ -21,7 +21,7 @@ from metamodel.inference.nonlinear.roles import Roles, pinned
 from metamodel.inference.nonlinear.sources import Results
 from metamodel.priors import Normal, Prior
 
-STANDARD = Normal(0, 1)
+STANDARD = Normal(mean=0, sd=1)
 EXACT = 1e-8
 """The sd that stands for 0 in an observation, as a share of its prior spread."""
 BRIDGE_DRAWS, BRIDGE_WIDENING = 8, 1.5

@@ -13,6 +13,8 @@ from metamodel.sampling.climbing import climbed
 from metamodel.sampling.density import Density
 
 SCOUTS, STARTS, MOST_MODES = 256, 16, 6
+FAR = 2.5
+"""More scouts lie so many times further out than the prior, in case the data are in conflict with it."""
 FLATTEST = 0.5
 """The least curvature in any direction, where the prior's is 1."""
 FREEDOM = 12
@@ -33,9 +35,11 @@ class Modes:
     """The density's priors must be standard normals. `complete` says whether every climb ended at one of the modes."""
 
     def __init__(self, density: Density, rng: np.random.Generator) -> None:
-        points, likelihood = density.prior_draws(SCOUTS, rng)
-        usable = np.flatnonzero(likelihood > -np.inf)
-        starts = np.union1d(usable[np.argsort(-likelihood[usable])[: STARTS // 2]], usable[: STARTS // 2])
+        near, likelihood = density.prior_draws(SCOUTS, rng)
+        points = np.concatenate([near, FAR * near])
+        heights = np.append(likelihood, density.log_likelihood(FAR * near)) + density.space.log_prior(points)
+        usable = np.flatnonzero(heights > -np.inf)
+        starts = np.union1d(usable[np.argsort(-heights[usable])[: STARTS // 2]], usable[: STARTS // 2])
         tops, likelihood = climbed(density, points[starts])
         heights = likelihood + density.space.log_prior(tops)
         self.modes: list[Mode] = []

@@ -84,10 +84,11 @@ class Program:
                 "core. Use fewer slices, shorter lags, or fewer variables with noise."
             )
         self.order, order = order, order[kinds[order] != layout.SKIPPED]
-        phases = (table[order[own[order]]] for own in (informed & ~active, active, ~informed))
+        steady, moving, trailing = (table[order[own[order]]] for own in (informed & ~active, active, ~informed))
         chance = np.append(self.random, np.zeros(self._end - rows.count, bool))[reads]
-        places = [int(place(index)) for index in (self._end, ends[-1], matrix, sums, sums + 4)]
-        self._tables = Tables(*phases, place(reads), data, chance, *places[:3], height, *places[3:])
+        places = {"arguments": self._end, "laws": ends[-1], "matrix": matrix, "sums": sums, "size": sums + 4}
+        places = {key: int(place(index)) for key, index in places.items()}
+        self._tables = Tables(steady, moving, trailing, place(reads), data, chance, height=height, **places)
         free = (~informed & (kinds == layout.NOISY)).sum()
         self._sizes = np.array([code.prepare, self.linear, widest, length, laws, free], dtype=np.int64)
 

@@ -8,6 +8,8 @@ from metamodel.diagnostics import Diagnostic
 from metamodel.inference.marginals import Floats
 from metamodel.sampling.population import effective
 
+GOOD = 0.5
+"""An effective share of the draws."""
 EVEN = 0.9
 """Weights with this effective share hardly differ, and the shape of their tail says nothing."""
 REMEDY = "Less noise in the nonlinear parts, or narrower priors, would help."

@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from metamodel.diagnostics import Diagnostic
 from metamodel.inference.marginals import Floats, quietly
 from metamodel.inference.nonlinear.conditional import Conditional
-from metamodel.inference.nonlinear.engines import CHUNK, GOOD, MOVES, Sampled
-from metamodel.inference.nonlinear.weights import REMEDY, checks, share
+from metamodel.inference.nonlinear.engines import CHUNK, MOVES
+from metamodel.inference.nonlinear.proposals import Sampled
+from metamodel.inference.nonlinear.weights import GOOD, REMEDY, checks, share
 from metamodel.inference.staged.twins import Twins
 from metamodel.progress import meter
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -122,7 +123,7 @@ def _weigh(tables: Tables, work: Work, normals: Floats) -> Floats:
 
 
 @compiled
-def reach(first: Indices, parents: Indices, order: Indices, kinds: Indices) -> tuple[Floats, Floats, int, int]:
+def reach(first: Indices, parents: Indices, order: Indices, kinds: Indices) -> tuple[Any, Any, int, int]:
     """Which rows noise reaches, and which lead to an observation; the most columns, and the length of all laws."""
     random, informed = (kinds == at.NOISY) | (kinds == at.FLAT), kinds == at.OBSERVED
     for row in order:
