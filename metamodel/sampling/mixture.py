@@ -23,37 +23,47 @@ def spread(points: Floats, widths: Floats) -> Floats:
 class Mixture:
     """Fitted by a few rounds of expectation and maximisation, with as many components as the points can support.
 
-    `widths` are those of the prior.
+    `widths` are those of the prior. A `count` of components overrides that choice.
     """
 
-    def __init__(self, points: Floats, widths: Floats, rng: np.random.Generator, rounds: int = 10) -> None:
+    def __init__(
+        self, points: Floats, widths: Floats, rng: np.random.Generator, rounds: int = 10, count: int = 0
+    ) -> None:
         size = points.shape[1]
         self._centre, self._root = points.mean(axis=0), np.linalg.cholesky(spread(points, widths))
         self._whiten = np.linalg.inv(self._root).T
         white = (points - self._centre) @ self._whiten
-        count = int(np.clip(len(points) // (size**2 // 2 + 4 * size + 40), 1, min(3 * size + 1, MOST_COMPONENTS)))
+        supported = len(points) // (size**2 // 2 + 4 * size + 40)
+        count = count or int(np.clip(supported, 1, min(3 * size + 1, MOST_COMPONENTS)))
         nearest, far = np.zeros(len(white), np.intp), ((white - white[rng.integers(len(white))]) ** 2).sum(axis=1)
         for index in range(1, count):  # as in k-means++
             distances = ((white - white[far.cumsum().searchsorted(rng.random() * far.sum() * 0.999)]) ** 2).sum(axis=1)
             nearest[distances < far], far = index, np.minimum(far, distances)
+        self.improve(points, rounds, np.equal.outer(np.arange(count), nearest).astype(float))
 
+    def improve(self, points: Floats, rounds: int, shares: Floats | None = None) -> None:
+        """More rounds, perhaps on other points. The first may be given each component's `shares` of them."""
         # With the products of the coordinates at hand, each half of a round is one product of matrices.
-        extended = np.column_stack([white, np.ones(len(white))])
-        upper = np.triu_indices(size + 1)
-        products = extended[:, upper[0]] * extended[:, upper[1]] if count > 1 else None
-        shares = np.equal.outer(np.arange(count), nearest).astype(float)
+        extended = np.column_stack([(points - self._centre) @ self._whiten, np.ones(len(points))])
+        if len(self._weights if shares is None else shares) == 1:
+            self._fit((extended.T @ extended)[None])
+            return
+        upper = np.triu_indices(size := extended.shape[1])
+        products, halves = extended[:, upper[0]] * extended[:, upper[1]], np.where(upper[0] == upper[1], 0.5, 1)
         for _ in range(rounds):
-            if products is None:
-                self._fit((extended.T @ extended)[None])
-                return
-            sums = np.empty((len(shares), size + 1, size + 1))
+            if shares is None:
+                shifted = np.concatenate([self._inverses, -self._means[:, None] @ self._inverses], axis=1)
+                forms = (shifted @ shifted.transpose(0, 2, 1))[:, upper[0], upper[1]] * halves
+                shares = _total(self._levels[:, None] - forms @ products.T)[1]
+            sums = np.empty((len(shares), size, size))
             sums[:, upper[0], upper[1]] = sums[:, upper[1], upper[0]] = shares @ products
             self._fit(sums[sums[:, -1, -1] > 1])
-            shifted = np.concatenate([self._inverses, -self._means[:, None] @ self._inverses], axis=1)
-            forms = (shifted @ shifted.transpose(0, 2, 1))[:, upper[0], upper[1]] * np.where(
-                upper[0] == upper[1], 0.5, 1
-            )
-            shares = _total(self._levels[:, None] - forms @ products.T)[1]
+            shares = None
+
+    @property
+    def components(self) -> tuple[Floats, Floats, Floats]:
+        """The weight, the mean and the lower Cholesky factor of each, without its twin."""
+        return self._weights, self._centre + self._means @ self._root.T, self._root @ self._roots
 
     def _fit(self, sums: Floats) -> None:
         """From each component's sums of the products of the coordinates and 1."""
