@@ -1,0 +1,215 @@
+"""A Gaussian mixture fitted to posterior draws, which keeps correlations, modes and bounds, and remembers its prior."""
+
+from __future__ import annotations
+
+import json
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import astuple
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from metamodel.calibration import Fit
+from metamodel.conversion.kind import Belief, State
+from metamodel.diagnostics import Diagnostic, DiagnosticWarning, failure_of
+from metamodel.errors import InputError, at, unknown
+from metamodel.formulas import Formula, Name, Source
+from metamodel.input_models.parts import Parameter
+from metamodel.input_models.simulator import Simulator
+from metamodel.priors import Prior, as_prior
+from metamodel.priors.base import Floats
+from metamodel.sampling.agreement import agreement, convergence
+from surrogates.mixture_check import adequacy
+from surrogates.mixture_density import Coordinates, Density
+from surrogates.mixture_draws import Draws, read_draws
+from surrogates.mixture_fit import fit_density
+from surrogates.mixture_priors import estimated_prior, wide_prior
+
+if TYPE_CHECKING:
+    from metamodel.conversion.surrogate import Surrogate
+
+FEWEST_DRAWS, MOST_PARAMETERS, BLOCKS = 200, 100, 20
+HEADROOM = 2.0
+"""The log likelihood is nowhere more than this above its greatest among the draws."""
+
+
+class PriorWarning(UserWarning):
+    """Draws came without their prior."""
+
+
+class Mixture(Belief, Source):
+    """The likelihood is a `density` over the prior's. It is capped at the `ceiling`, so any other prior is safe."""
+
+    def __init__(self, names: Sequence[str], density: Density, ceiling: float, diagnostics: list[Diagnostic]) -> None:
+        self.names, self.density, self.ceiling, self.diagnostics = tuple(names), density, ceiling, diagnostics
+
+    @classmethod
+    def fitted(cls, priors: Mapping[str, Prior], draws: Floats, rng: np.random.Generator) -> Mixture:
+        """To draws that have a row each, in the order of their chains."""
+        # Neighbours and copies are alike, so they are held out together.
+        _, first, same = np.unique(draws, axis=0, return_index=True, return_inverse=True)
+        draws = draws[np.argsort(first[same], kind="stable")]
+        held_out = np.arange(len(draws)) * BLOCKS // len(draws) % 5 == 2
+        density = fit_density(list(priors.values()), draws[~held_out], draws[held_out], rng)
+        check = adequacy(density, list(priors), draws, held_out, rng)
+        return cls(list(priors), density, float(density.log_ratio(draws).max()) + HEADROOM, [check])
+
+    def __call__(self, arguments: Floats) -> Mapping[str, Floats]:
+        low, high = np.transpose([prior.support for prior in self.density.coordinates.priors])
+        found, allowed = np.full(len(arguments), -np.inf), ((arguments >= low) & (arguments <= high)).all(axis=1)
+        with np.errstate(all="ignore"):
+            found[allowed] = np.minimum(self.density.log_ratio(arguments[allowed]), self.ceiling)
+        return {"likelihood": found}
+
+    def log_likelihood(self) -> Formula:
+        return self.term("likelihood", *map(Name, self.names))
+
+    def draw(self, count: int, rng: np.random.Generator) -> Floats:
+        return self.density.draw(count, rng)
+
+    def state(self) -> State:
+        density, coordinates = self.density, self.density.coordinates
+        return {
+            "kind": np.array("mixture"),
+            "names": np.array(self.names),
+            "priors": np.array([json.dumps(prior.model_dump(exclude_none=True)) for prior in coordinates.priors]),
+            "scales": np.array(coordinates.scales),
+            "weights": density.weights,
+            "means": density.means,
+            "roots": density.roots,
+            "kept": np.array(density.kept),
+            "ceiling": np.array(self.ceiling),
+            "diagnostics": np.array([json.dumps(astuple(check)) for check in self.diagnostics]),
+        } | ({} if density.edges is None else {"edges": density.edges})
+
+
+def restore(state: State) -> Mixture:
+    """The inverse of `Mixture.state`."""
+    coordinates = Coordinates([as_prior(json.loads(text)) for text in state["priors"]], state["scales"].tolist())
+    parts = state["weights"], state["means"], state["roots"], state.get("edges")
+    density = Density(coordinates, *parts, float(state["kept"]))
+    diagnostics = [Diagnostic(*json.loads(text)) for text in state["diagnostics"]]
+    return Mixture(state["names"].tolist(), density, float(state["ceiling"]), diagnostics)
+
+
+def from_draws(
+    source: Any,
+    *,
+    model: Simulator | None = None,
+    priors: Mapping[str, Any] | None = None,
+    name: str | None = None,
+    seed: int = 0,
+) -> Surrogate:
+    """A surrogate that has a posterior: of a `Fit`, a `Posterior`, a DataFrame, or an ArviZ object or file.
+
+    `priors` are those under which the draws were made, and a vector's holds for each element. They, and the free
+    parameters of a `model`, also choose the variables.
+    """
+    from metamodel.conversion.declared import Declared
+    from metamodel.conversion.surrogate import Surrogate
+
+    if isinstance(source, Fit):
+        if model is not None or priors is not None:
+            raise InputError("a fit knows its model and its priors. Leave 'model' and 'priors' out.")
+        model = source.calibration.model
+        model = model._with_parameters({key: source.calibration.declared[key] for key in model.parameters})
+    elif not (model is None or isinstance(model, Simulator)):
+        raise InputError(f"expected a model that runs, such as an Ode, but got {model!r:.40}.", ("model",))
+    rng = np.random.default_rng(seed)
+    draws = read_draws(source, model.name if model else None, rng)
+    stated = _stated(draws, model, priors)
+    values = _checked(draws, stated)
+    known = {key: stated.get(key) or _known(draws, key) for key in values}
+    used, doc = {key: prior or wide_prior(values[key].ravel()) for key, prior in known.items()}, ""
+    if guessed := [key for key, prior in known.items() if prior is None]:
+        doc = (
+            f"The priors of {', '.join(guessed)} are unknown, so wide ones stand in, and pooling them cannot be right."
+        )
+        warnings.warn(f"{doc} Give them as priors={{name: prior}}.", PriorWarning, stacklevel=2)
+
+    table = np.stack([_within(key, values[key], prior) for key, prior in used.items()], axis=-1)
+    belief = Mixture.fitted(used, table.reshape(-1, len(used)), rng)
+    belief.diagnostics += draws.diagnostics + ([] if draws.sampled else _converged(list(used), table))
+    if failure := failure_of(belief.diagnostics):
+        warnings.warn(failure, DiagnosticWarning, stacklevel=2)
+    if model is None:
+        own = {key: Parameter(prior=prior, unit=draws.units.get(key)) for key, prior in used.items()}
+        model = Declared(name or draws.name, parameters=own, doc=doc)
+    elif changed := {key: prior for key, prior in used.items() if prior != model.parameters[key].prior}:
+        model = model._with_parameters(
+            model.parameters | {key: model.parameters[key].replace(prior=prior) for key, prior in changed.items()}
+        )
+    return Surrogate(name or model.name, model=model, belief=belief)
+
+
+def _stated(draws: Draws, model: Simulator | None, priors: Mapping[str, Any] | None) -> dict[str, Prior | None]:
+    """The variables that were asked for, with any prior that was given for them."""
+    stated: dict[str, Prior | None] = {}
+    if model:
+        own = {key: one for key, one in model.parameters.items() if key in draws.values}
+        stated = {key: draws.priors.get(key, one.prior) for key, one in own.items() if one.prior or _varies(draws, key)}
+    if not isinstance(priors, Mapping | None):
+        raise InputError(f"expected a prior for each name, but got {priors!r:.40}.", ("priors",))
+    for key, prior in (priors or {}).items():
+        with at("priors", key):
+            if not (found := [label for label in draws.values if key in (label, label.partition("[")[0])]):
+                raise unknown("variable", str(key), draws.values)
+            if model and (missing := set(found) - model.parameters.keys()):
+                raise unknown(f"parameter of {model.name}", min(missing), model.parameters)
+            stated |= dict.fromkeys(found, as_prior(prior))
+    if model and not stated:
+        raise InputError(f"none of the draws is of a parameter of {model.name}. Name them as the model does.")
+    return stated
+
+
+def _varies(draws: Draws, key: str) -> bool:
+    return bool((draws.values[key] != draws.values[key].flat[:1]).any())
+
+
+def _checked(draws: Draws, stated: Mapping[str, Prior | None]) -> dict[str, Floats]:
+    """Those that were asked for, or else all that vary."""
+    fix = "Name the parameters that you want in 'priors'."
+    chosen = list(stated) or [key for key in draws.values if _varies(draws, key)]
+    if not 0 < len(chosen) <= MOST_PARAMETERS:
+        raise InputError(f"{len(chosen)} variables vary, but a mixture takes 1 to {MOST_PARAMETERS}. {fix}")
+    values = {key: draws.values[key] for key in chosen}
+    for key, column in values.items():
+        if column.size < (least := max(FEWEST_DRAWS, 10 * len(values))):
+            raise InputError(f"there are {column.size} draws. Give at least {least}.")
+        if column.dtype.kind != "f" or len(np.unique(column)) < 10:
+            raise InputError(f"{key} is not a continuous number, so a mixture of normals cannot hold it. {fix}")
+        if not np.isfinite(column).all():
+            raise InputError(f"some draws of {key} are missing or infinite. Leave those draws out.")
+    table = np.column_stack([column.ravel() for column in values.values()]).astype(float)
+    ranks = table.argsort(axis=0, kind="stable").argsort(axis=0)
+    for columns in (table - table.mean(axis=0), ranks - ranks.mean(axis=0)):
+        new = abs(np.linalg.qr(columns / np.linalg.norm(columns, axis=0), mode="r").diagonal())
+        if new.min() < 1e-7:
+            raise InputError(f"{chosen[(new < 1e-7).argmax()]} follows from the other variables. {fix}")
+    return {key: column.astype(float) for key, column in values.items()}
+
+
+def _known(draws: Draws, key: str) -> Prior | None:
+    own = draws.prior_draws.get(key, np.zeros(0)).ravel().astype(float)
+    if len(np.unique(own)) >= 50 and np.isfinite(own).all():
+        return estimated_prior(own, draws.values[key].ravel().astype(float))
+    return draws.priors.get(key)
+
+
+def _within(key: str, values: Floats, prior: Prior) -> Floats:
+    """A draw that was rounded onto a bound would have an infinite score."""
+    low, high = prior.support
+    if (outside := (values < low) | (values > high)).any():
+        raise InputError(
+            f"a draw of {key} is {values[outside][0]:g}, which its prior {prior} rules out. "
+            "Give the prior under which it was sampled, on the same scale."
+        )
+    least, most = (inner := values[(values > low) & (values < high)]).min(), inner.max()
+    return np.select([values == low, values == high], [(low + least) / 2, (high + most) / 2], values)
+
+
+def _converged(names: list[str], table: Floats) -> list[Diagnostic]:
+    """One chain has nothing to agree with."""
+    chains = table if len(table) > 1 else table[0, : table.shape[1] // 2 * 2].reshape(2, -1, len(names))
+    return agreement(names, *convergence(chains), None)[len(table) == 1 :]
