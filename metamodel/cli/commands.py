@@ -149,7 +149,7 @@ def list_plugins() -> None:
     from metamodel import plugins
 
     headings = {"studies": "Studies", "models": "Kinds of model", "couplers": "Kinds of coupler"}
-    for group, heading in (headings | {"samplers": "Samplers"}).items():
+    for group, heading in (headings | {"surrogates": "Kinds of surrogate", "samplers": "Samplers"}).items():
         say(heading)
         width = max(map(len, plugins.installed(group)), default=0)
         for name in plugins.installed(group):

@@ -69,7 +69,7 @@ def _infer(target: Target, metamodel: Metamodel, seed: int, out: Path) -> bool:
         results_folder(metamodel, out, provenance)
         with target.document.located():
             announce("Inferring")
-            posterior = metamodel.infer()
+            posterior = metamodel.infer(seed=seed)
             announce("Testing for conflicts")
             posterior.conflicts()
             announce("Running the study's analyses")
@@ -93,6 +93,8 @@ def _summary(posterior: Posterior) -> Iterator[str]:
     size = f"{counted(len(posterior.metamodel.models), 'model')}, {counted(len(graph.shown), 'variable')}"
     evidence = f", log evidence {posterior.log_evidence:.8g}" if posterior.metamodel.evidence else ""
     yield f"{posterior.metamodel.name}: {size}, {posterior.engine} engine{evidence}"
+    for row in posterior.surrogates().drop_duplicates("model").itertuples() if posterior.metamodel.converted else ():
+        yield f"{row.model}: {row.kind} surrogate, {counted(row.spent, 'run')} of the model"
 
     found = [
         f"{row.source} (p {'< 1e-10' if row.p < 1e-10 else f'= {row.p:.2g}'})"

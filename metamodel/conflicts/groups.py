@@ -32,6 +32,8 @@ def groups(graph: Graph) -> list[Group]:
             found.append(Group("driver", origin, tuple(factors)))
         elif origin.kind == "coupler" or origin.kind == "evidence":
             found.append(Group(origin.kind, origin, tuple(factors)))
+        elif not factors[0].target:  # what a calibrated model's own data said
+            found.append(Group("evidence", origin, tuple(factors)))
         elif role == "parameter":
             found.append(Group("parameter", origin, tuple(graph.prior(name))))
         elif role == "input" and [name] in observed and factors[0].sd != FLAT:

@@ -11,7 +11,10 @@ import pandas as pd
 from metamodel.conflicts.bench import Bench, Outcome
 from metamodel.conflicts.groups import Group, groups
 from metamodel.errors import InputError
+from metamodel.graph import Graph
+from metamodel.graph.graph import Scenario
 from metamodel.inference import Posterior
+from metamodel.inference.solution import Solution
 from metamodel.inference.tables import is_shifted
 
 COLUMNS = [
@@ -32,9 +35,7 @@ def conflict_table(posterior: Posterior, level: float) -> pd.DataFrame:
     """See `Posterior.conflicts`. Inferred switches are taken in their likeliest state."""
     if not 0 < level < 1:
         raise InputError(f"level is the chance of a false alarm, between 0 and 1, but is {level}.")
-    graph, states = posterior.graph, posterior.solution.states[posterior.after.weights.argmax()]
-    scenario = next(scenario for scenario in graph.scenarios() if scenario.states == states)
-    graph = replace(graph, checks=graph.checks_at(scenario.constants))
+    graph, scenario = _linear(posterior.fitted)
     every = groups(graph)
     outcomes = dict(zip(every, Bench(graph, scenario).run(every, level), strict=True))
     # An input observed far from its declared prior would put everything around it in conflict. Say it once.
@@ -44,6 +45,13 @@ def conflict_table(posterior: Posterior, level: float) -> pd.DataFrame:
         outcomes |= dict(zip(rest, bench.run(rest, level), strict=True))
     rows = [_row(posterior, group, outcome, level) for group, outcome in outcomes.items()]
     return pd.DataFrame(sorted(rows, key=_severity), columns=COLUMNS)
+
+
+def _linear(solution: Solution) -> tuple[Graph, Scenario]:
+    graph, states = solution.graph, solution.states[solution.marginals.weights.argmax()]
+    graph = getattr(solution, "linear", graph)  # that of a posterior that is made of draws
+    scenario = next(scenario for scenario in graph.scenarios() if scenario.states == states)
+    return replace(graph, checks=graph.checks_at(scenario.constants)), scenario
 
 
 def _row(posterior: Posterior, group: Group, outcome: Outcome, level: float) -> dict[str, Any]:
@@ -72,7 +80,8 @@ def _row(posterior: Posterior, group: Group, outcome: Outcome, level: float) -> 
 def _least_overlap(posterior: Posterior, group: Group) -> tuple[str, int]:
     """The variable and node that have changed most, among those of the models that the group is about."""
     graph, candidates = posterior.graph, []
-    for name in [behind for own in group.origin.variables for behind in graph.behind(own) or [own]]:
+    about = [behind for own in group.origin.variables for behind in posterior.fitted.graph.behind(own) or [own]]
+    for name in about:
         after, before = posterior.after[graph[name].nodes], posterior.before[graph[name].nodes]
         if np.isnan(before.mean).all():
             before = posterior.same_inputs[graph[name].nodes]

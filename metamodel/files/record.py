@@ -76,6 +76,9 @@ def write_record(folder: Path, posterior: Posterior, seed: int, provenance: Prov
         "log_evidence": posterior.log_evidence,
         **verdicts(posterior.diagnostics),
     }
+    if posterior.metamodel.converted:
+        rows = posterior.surrogates().drop_duplicates("model").set_index("model")
+        outcome["surrogates"] = rows[["kind", "runs", "spent"]].to_dict("index")
     write_outcome(folder, outcome, seed, provenance, **details)
 
 

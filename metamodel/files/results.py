@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,6 +20,7 @@ from metamodel.graph import Metamodel
 from metamodel.inference import Posterior
 
 if TYPE_CHECKING:
+    from metamodel.backpropagation import Updated
     from metamodel.report import Section
 
 _ALWAYS = ("marginals.csv", "parameters.csv", "conflicts.csv", "out_of_range.csv", "posterior.nc", "graph.svg")
@@ -26,8 +28,8 @@ _ALWAYS = ("marginals.csv", "parameters.csv", "conflicts.csv", "out_of_range.csv
 
 def results_folder(metamodel: Metamodel, folder: str | Path, provenance: Provenance) -> ResultsFolder:
     """The folder, once it is known that this metamodel's results can go there."""
-    switches = ["switches.csv"] if metamodel.graph.switches else []
-    return checked_folder(folder, [*_ALWAYS, *switches, *_updated_files(metamodel).values()], provenance)
+    more = ["switches.csv"] * bool(metamodel.graph.switches) + ["surrogates.csv", "fit.csv"] * bool(metamodel.converted)
+    return checked_folder(folder, [*_ALWAYS, *more, *_updated_files(metamodel).values()], provenance)
 
 
 def save_results(
@@ -57,11 +59,15 @@ def save_results(
         write_table(posterior.out_of_range(), draft / "out_of_range.csv")
         if posterior.graph.switches:
             write_table(posterior.switches(), draft / "switches.csv")
+        report = Report(posterior, sections, seed=seed)
+        if posterior.metamodel.converted:
+            write_table(posterior.surrogates(), draft / "surrogates.csv")
+            announce("Running the updated models")
+            write_table(report.fit, draft / "fit.csv")
         announce("Drawing from the posterior")
         write_netcdf(posterior, marginals, seed, draft / "posterior.nc")
         announce("Making the report and figures")
         posterior.draw(draft / "graph.svg")
-        report = Report(posterior, sections)
         report.write(draft / REPORT)
         report.write_figures(draft / FIGURES)
         write_record(draft, posterior, seed, provenance, draws=draw_count(posterior), updated=updated)
@@ -77,12 +83,29 @@ def _write_updated(posterior: Posterior, seed: int, draft: Path) -> dict[str, st
             return {}
         raise
     for name, updated in models.items():
-        updated.write(draft / Path(files[name]).name)
+        (_writable(updated) if name in posterior.metamodel.converted else updated).write(draft / Path(files[name]).name)
     written = list(draft.iterdir())
     (draft / "updated").mkdir()
     for path in written:
         path.rename(draft / "updated" / path.name)
     return files
+
+
+def _writable(updated: Updated) -> Updated:
+    """Of a function that no file can name, only the values are written. That is no reason to lose a whole run."""
+    from metamodel.conversion.declared import Declared
+    from metamodel.input_models.function import Function
+    from metamodel.input_models.function_source import name_of
+
+    if isinstance(model := updated.model, Function):
+        try:
+            name_of(model.function)
+        except InputError:
+            doc = f"{model.doc} Only the values: the function is not at the top level of a .py file.".strip()
+            return replace(
+                updated, model=Declared(model.name, doc=doc, parameters=model.parameters, inputs=model.inputs)
+            )
+    return updated
 
 
 def _updated_files(metamodel: Metamodel) -> dict[str, str]:

@@ -125,6 +125,10 @@ class Graph:
                 constants |= {f"{model}.{key}": value for key, value in self.switches[name].states[state].items()}
             yield Scenario(math.prod(choices[name][state] for name, state in states.items()), states, constants)
 
+    def in_states(self, states: Mapping[str, str]) -> Graph:
+        """The graph with each switch fixed."""
+        return replace(self, switches={name: own.replace(value=states[name]) for name, own in self.switches.items()})
+
     def conditionals(self, name: str) -> list[Factor]:
         """The factors that define a variable."""
         return [factor for factor in self.factors if factor.target == name]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from metamodel.formulas import NonlinearError
@@ -12,6 +14,9 @@ from metamodel.inference.labels import all_nodes
 from metamodel.inference.marginals import Marginals
 from metamodel.inference.solution import Solution
 
+if TYPE_CHECKING:
+    from metamodel.inference.nonlinear.solution import DrawnSolution
+
 RUNS = 1000
 
 
@@ -21,20 +26,21 @@ def alone(graph: Graph) -> Marginals:
     try:
         marginals = ExactSolution(separate, proper=False).marginals
     except NonlinearError:
-        return drawn_alone(graph).marginals
+        lost = [graph[name] for name in separate.downstream(separate.flat())]
+        return drawn_alone(graph).without(lost).marginals
     for name in separate.downstream(separate.flat()):
         marginals.means[:, graph[name].nodes] = marginals.sds[:, graph[name].nodes] = np.nan
     return marginals
 
 
-def drawn_alone(graph: Graph) -> Solution:
+def drawn_alone(graph: Graph) -> DrawnSolution:
     """The surrogates alone, each given its own data."""
     from metamodel.inference.nonlinear.engines import solve_nonlinear
 
     key = ("alone", graph.own, *graph.constants.values(), *(switch.value for switch in graph.switches.values()))
     if key not in graph.memo:
         graph.memo[key] = solve_nonlinear(graph.alone())
-    solution: Solution = graph.memo[key]
+    solution: DrawnSolution = graph.memo[key]
     return solution
 
 

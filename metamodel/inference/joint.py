@@ -18,13 +18,15 @@ from metamodel.inference.marginals import Floats
 class Joint:
     """A mixture of multivariate normals, labelled by variable and time. Without inferred switches it has one component.
 
-    Each of the `roots` is lower triangular, and times its transpose is a component's covariance.
+    Each of the `roots` is lower triangular, and times its transpose is a component's covariance. Unless the
+    components are `normal`, these are only the moments of draws.
     """
 
     labels: pd.MultiIndex
     weights: Floats
     means: Floats
     roots: Floats
+    normal: bool = True
 
     @property
     def mean(self) -> pd.Series:
@@ -47,6 +49,8 @@ class Joint:
 
     def log_density(self, values: ArrayLike) -> Floats:
         """The log density at a point, or at each row of a matrix of points."""
+        if not self.normal:
+            raise InputError("this posterior is made of draws, and has no joint density. Take posterior.draws().")
         pivots = abs(np.diagonal(self.roots, axis1=1, axis2=2))
         if (fixed := (pivots <= 1e-12 * np.linalg.norm(self.roots, axis=2)).any(axis=0)).any():
             name = self.labels[fixed.argmax()][0]

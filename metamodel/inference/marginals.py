@@ -39,6 +39,11 @@ class Marginals:
         """Whether each is one normal."""
         return len(self.weights) == 1
 
+    @property
+    def is_drawn(self) -> bool:
+        """Whether each is made of draws. It may then be so skewed that its mean lies outside its bulk."""
+        return False
+
     def _average(self, values: Floats) -> Floats:
         return np.asarray(values[0] if len(values) == 1 else np.einsum("k...,k...->...", self.weights, values))
 
@@ -92,6 +97,16 @@ class Marginals:
             below = self.cdf(middle) < probability
             low, high = np.where(below, middle, low), np.where(below, high, middle)
         return np.asarray(high)
+
+    def grid(self) -> Floats:
+        """Of a single distribution: values that resolve every component of its density."""
+        return (self.means + self.sds * np.linspace(-4.5, 4.5, 121)[:, None])[:, self.weights > 1e-4].ravel()
+
+    def point_masses(self) -> dict[float, float]:
+        """Of a single distribution: the probability of each value that it takes exactly."""
+        exact = (self.sds == 0) & (self.weights > 1e-4)
+        means, weights = self.means[exact], self.weights[exact]
+        return {float(value): float(weights[means == value].sum()) for value in np.unique(means)}
 
     def cuts(self) -> Floats:
         """Points between which each density changes little, along a first axis."""

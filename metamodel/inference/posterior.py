@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
     from metamodel.backpropagation import Updated
+    from metamodel.backpropagation.fit import Fit
     from metamodel.drawing import Drawing, Level
     from metamodel.report import Section
 
@@ -43,6 +44,7 @@ def infer(metamodel: Metamodel, seed: int, engine: str | None, check: bool, exec
         posterior = Posterior(metamodel, infer_checked(metamodel, seed, engine, check, executor))
     else:
         posterior = Posterior(metamodel, solve(metamodel.graph, seed, engine))
+    posterior.options = {"seed": seed, "engine": engine, "check": check, "executor": executor}
     if posterior.solution.suspect and posterior.failure:
         warnings.warn(posterior.failure, DiagnosticWarning, stacklevel=3)
     return posterior
@@ -60,7 +62,10 @@ class Posterior:
         self.engine = solution.engine
         self.after = solution.marginals
         """Every node's marginal, in the order of `graph.nodes`."""
+        self.options: dict[str, Any] = {}
+        """The arguments of the `infer` that gave it."""
         self._conflicts: dict[float, pd.DataFrame] = {}
+        self._fits: dict[Any, Fit] = {}
 
     @cached_property
     def before(self) -> Marginals:
@@ -137,12 +142,16 @@ class Posterior:
         labels = [(series.name, time) for series, nodes in parts for time in series.times[nodes - series.start]]
         nodes = np.concatenate([nodes for _, nodes in parts])
         index = pd.MultiIndex.from_tuples(labels, names=["variable", "time"])
-        return Joint(index, self.after.weights, self.after.means[:, nodes], self.solution.roots(nodes))
+        means, roots = self.after.means[:, nodes], self.solution.roots(nodes)
+        return Joint(index, self.after.weights, means, roots, normal=not self.after.is_drawn)
 
     def draws(
         self, count: int = 1000, variables: str | Name | Iterable[str | Name] | None = None, *, seed: int = 0
     ) -> xr.Dataset:
-        """Independent joint draws of one or some variables, by default all, and of the switches."""
+        """Joint draws of one or some variables, by default all, and of the switches.
+
+        Those of the exact engine are independent. The other engines hold 1,000 to 4,000, and repeat them.
+        """
         count = counted("draws", count)
         variables = [variables] if isinstance(variables, str | Name) else variables
         chosen = self.graph.shown if variables is None else [self.graph[variable] for variable in variables]
@@ -158,6 +167,7 @@ class Posterior:
         """The paper's coupling coefficient: the slope of a variable's mean in the prior mean of another.
 
         If `to` is observed, it is the slope in the observed value. The prior of a random walk is that of its start.
+        In a nonlinear metamodel it is the slope at the likeliest point.
         """
         name, factors = self.graph[to].name, self.solution.graph.factors
         moved = [f for f in factors if f.origin.kind == "evidence" and f.origin.variables == (name,)]
@@ -166,7 +176,7 @@ class Posterior:
 
     def given(self, conditions: Mapping[str | Name, Any]) -> Posterior:
         """Condition on exact values of variables, or on states of switches. All that is not named is marginalised."""
-        return self.metamodel.given(conditions).infer()
+        return self.metamodel.given(conditions).infer(**self.options)
 
     def marginals(self) -> pd.DataFrame:
         """Each variable in each slice: its mean, sd and quantiles, the same before coupling, and the overlaps."""
@@ -202,7 +212,7 @@ class Posterior:
         """
         from metamodel.backpropagation import backpropagate
 
-        return backpropagate(self, time, draws, seed)
+        return backpropagate(self, time, draws, seed, self._fits)
 
     def plot(self, variable: str | Name, *, time: float | None = None, ax: Axes | None = None) -> Axes:
         """A variable before and after: its time course with bands or, if static or at one `time`, its density."""

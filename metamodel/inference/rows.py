@@ -99,7 +99,7 @@ class Rows:
             numbers = Numbers(np.empty(self.entries), np.empty(self.count), np.empty(self.count))
             stale: Collection[int] = range(len(factors))
         else:
-            changed = [name for name, value in constants.items() if earlier[0].get(name) != value]
+            changed = [n for n, new in constants.items() if (old := earlier[0].get(n)) is not new and old != new]
             stale = {index for name in changed for index in self._readers.get(name, ())}
             if not stale:
                 return earlier[1]

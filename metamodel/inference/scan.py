@@ -1,13 +1,16 @@
 """Scans of accuracy and precision: one variable's distribution over a grid of constants.
 
 A constant that only shifts means leaves the factorisation as it is, and the result is linear in those shifts. So the
-graph is solved once for each combination of the other constants, and the rest of the grid is arithmetic.
+graph is solved once for each combination of the other constants, and the rest of the grid is arithmetic. A
+metamodel that is not linear is inferred anew at each point.
 """
 
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -15,7 +18,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from metamodel.errors import InputError
-from metamodel.formulas import Name, evaluate, names
+from metamodel.formulas import Name, NonlinearError, evaluate, names
 from metamodel.graph import Graph, Metamodel
 from metamodel.inference.exact import ExactSolution
 from metamodel.inference.marginals import Floats, Marginals
@@ -26,26 +29,42 @@ def scan(
     metamodel: Metamodel, variable: str | Name, over: Mapping[str | Name, ArrayLike], time: float | None
 ) -> xr.Dataset:
     """See `Metamodel.scan`."""
-    if metamodel.graph.trust:
-        raise InputError("a scan needs two-way trust throughout. Loop over with_constants(...).infer() instead.")
     axes = {key.name if isinstance(key, Name) else key: np.array(values, dtype=float) for key, values in over.items()}
     for name, values in axes.items():
         if values.ndim != 1 or not len(values) or not np.isfinite(values).all():
             raise InputError(f"give a list of finite values to scan {name} over.")
     graph = metamodel.with_constants({name: values[0] for name, values in axes.items()}).graph
-    series, node, separate = graph[variable], graph.node(variable, time), graph.alone()
-    after, failed = _grid(graph, node, axes, proper=True)
-    if series.name in separate.downstream(separate.flat()):
-        before = Marginals(np.ones(1), after.means[:1] * np.nan, after.sds[:1] * np.nan)
-    else:
-        before, _ = _grid(separate, node, axes, proper=False)
-
-    columns = {"mean": after.mean, "sd": after.sd, "before_mean": before.mean, "before_sd": before.sd}
-    columns["overlap"] = after.overlap(before)
+    series, node, found = graph[variable], graph.node(variable, time), None
+    if not (graph.trust or metamodel.converted):
+        with suppress(NonlinearError):
+            found = _exactly(graph, series.name, node, axes)
+    columns, failed = found or _one_by_one(metamodel, node, axes)
     notes: dict[str, Any] = {"variable": series.name, "time": series.times[node - series.start]}
     notes |= {"units": series.variable.unit} if series.variable.unit else {}
     notes |= {"failure": "Some of these results failed their diagnostics."} if failed else {}
     return xr.Dataset({key: (tuple(axes), values) for key, values in columns.items()}, axes, notes)
+
+
+def _columns(after: Marginals, before: Marginals) -> dict[str, Floats]:
+    moments = {"mean": after.mean, "sd": after.sd, "before_mean": before.mean, "before_sd": before.sd}
+    return moments | {"overlap": after.overlap(before)}
+
+
+def _exactly(graph: Graph, name: str, node: int, axes: Mapping[str, Floats]) -> tuple[dict[str, Floats], bool]:
+    (after, failed), separate = _grid(graph, node, axes, proper=True), graph.alone()
+    if name in separate.downstream(separate.flat()):
+        return _columns(after, Marginals(np.ones(1), after.means[:1] * np.nan, after.sds[:1] * np.nan)), failed
+    return _columns(after, _grid(separate, node, axes, proper=False)[0]), failed
+
+
+def _one_by_one(metamodel: Metamodel, node: int, axes: Mapping[str, Floats]) -> tuple[dict[str, Floats], bool]:
+    """All take the same seed, so that neighbours differ less by chance."""
+    cells, failed, shape = [], False, tuple(map(len, axes.values()))
+    for values in progress(list(product(*axes.values())), "Scanning"):
+        posterior = metamodel.with_constants(dict(zip(axes, map(float, values), strict=True))).infer()
+        cells.append(_columns(posterior.after[node], posterior.before[node]))
+        failed = failed or bool(posterior.failure)
+    return {key: np.reshape([cell[key] for cell in cells], shape) for key in cells[0]}, failed
 
 
 def _grid(graph: Graph, node: int, axes: Mapping[str, Floats], *, proper: bool) -> tuple[Marginals, bool]:

@@ -10,10 +10,12 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from metamodel.errors import InputError
-from metamodel.graph import Metamodel
+from metamodel.formulas import NonlinearError
+from metamodel.graph import Graph, Metamodel
 from metamodel.graph.readings import readings
 from metamodel.inference.exact import ExactSolution
-from metamodel.inference.labels import labelled
+from metamodel.inference.labels import all_nodes, labelled
+from metamodel.inference.marginals import Floats
 from metamodel.inference.solution import counted
 from metamodel.networks import Network
 from metamodel.progress import progress
@@ -45,20 +47,39 @@ def simulate(
             )
     switches = [name for name in network.switches if name in given]
 
-    rng, solutions, values = np.random.default_rng(seed), {}, []
-    zeroed = with_inputs(network.updated(dict.fromkeys(numbers, 0.0)), inputs)
-    nodes = zeroed.graph.size
-    rows = [zeroed.graph.node(network[name]) for name in numbers]
+    rng, zeroed = np.random.default_rng(seed), with_inputs(network.updated(dict.fromkeys(numbers, 0.0)), inputs)
+    states = list(zip(*(given[name].tolist() for name in switches), strict=True)) or [()] * runs
+    values = np.empty((runs, zeroed.graph.size))
+    for own in dict.fromkeys(states):
+        graph = zeroed.given({network[name]: state for name, state in zip(switches, own, strict=True)}).graph
+        rows = np.flatnonzero([one == own for one in states])
+        columns = {network[name].name: column[rows].astype(float) for name, column in numbers.items()}
+        try:
+            values[rows] = _linear(graph, columns, len(rows), rng)
+        except NonlinearError:
+            values[rows] = _nonlinear(graph, columns, len(rows), rng)
+    shown = zeroed.graph.shown
+    result = labelled(zeroed.graph, shown, values[:, all_nodes(shown)], {"run": np.arange(runs)})
+    # A variable called time or run keeps its model's name in front, to tell it from the dimension.
+    return result.rename({s.name: s.local_name for s in shown if s.local_name not in result.dims})
+
+
+def _linear(graph: Graph, given: Mapping[str, Floats], runs: int, rng: np.random.Generator) -> Floats:
+    solution, rows, values = ExactSolution(graph), [graph.node(name) for name in given], []
     for run in progress(range(runs), "Simulating"):
-        states = tuple(given[name][run : run + 1].tolist()[0] for name in switches)
-        if states not in solutions:
-            fixed = zeroed.given({network[name]: state for name, state in zip(switches, states, strict=True)})
-            solutions[states] = ExactSolution(fixed.graph)
-        solution = solutions[states]
         component = solution.components[rng.choice(len(solution.components), p=solution.marginals.weights)]
         offsets = component.offsets.copy()
-        offsets[rows] = [column[run] for column in numbers.values()]
+        offsets[rows] = [column[run] for column in given.values()]
         values.append(component.factorisation.draw(offsets, rng))
-    result = labelled(zeroed.graph, zeroed.graph.shown, np.reshape(values, (runs, nodes)), {"run": np.arange(runs)})
-    # A variable called time or run keeps its model's name in front, to tell it from the dimension.
-    return result.rename({s.name: s.local_name for s in zeroed.graph.shown if s.local_name not in result.dims})
+    return np.array(values)
+
+
+def _nonlinear(graph: Graph, given: Mapping[str, Floats], runs: int, rng: np.random.Generator) -> Floats:
+    from metamodel.inference.nonlinear.conditional import Conditional
+
+    for name in (graph[name].local_name for name in graph.flat()):
+        raise InputError(f"the input {name} has no values. Give them as inputs={{{name!r}: ...}}.")
+    conditional = Conditional(graph, given)
+    return conditional.draw(
+        {**given, **conditional.prior_draws(runs, rng)}, rng, np.arange(graph.size), sets=runs
+    ).values

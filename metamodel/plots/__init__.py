@@ -1,6 +1,7 @@
 """Plots of results. Each draws on the matplotlib axes `ax`, or on new ones, and returns them."""
 
 from metamodel.plots.estimates import plot_intervals
+from metamodel.plots.fit import plot_fit
 from metamodel.plots.groups import plot_bands, plot_groups, plot_scatter
 from metamodel.plots.parameters import plot_parameters, plot_switches
 from metamodel.plots.scan import plot_scan
@@ -8,6 +9,7 @@ from metamodel.plots.variable import plot_scenarios, plot_variable
 
 __all__ = [
     "plot_bands",
+    "plot_fit",
     "plot_groups",
     "plot_intervals",
     "plot_parameters",

@@ -10,9 +10,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from metamodel.errors import InputError
-from metamodel.formulas import Name, evaluate
+from metamodel.formulas import Name, evaluate, names
 from metamodel.graph.factor import REFERENCES
 from metamodel.graph.observing import observations
+from metamodel.graph.points import ONE
 
 if TYPE_CHECKING:
     from metamodel.graph import Graph, Series
@@ -42,7 +43,10 @@ def exists(marginals: Marginals) -> bool:
 
 
 def course(times: Floats, marginals: Marginals, band: float) -> pd.DataFrame:
-    """The `time`, `mean` and `sd`, and the `lower` and `upper` edges of a band that holds this probability."""
+    """The `time`, `mean` and `sd`, and the `lower` and `upper` edges of a band that holds this probability.
+
+    Draws also give the `median`.
+    """
     if not 0 < band < 1:
         raise InputError(f"band is the probability that the band holds, between 0 and 1, but is {band}.")
     with np.errstate(all="ignore"):
@@ -50,21 +54,13 @@ def course(times: Floats, marginals: Marginals, band: float) -> pd.DataFrame:
         kept = peaks(mean, mean - 2 * sd, mean + 2 * sd)
         lower, upper = (marginals[kept].quantile((1 + sign * band) / 2) for sign in (-1, 1))
     table = pd.DataFrame({"time": times[kept], "mean": mean[kept], "sd": sd[kept], "lower": lower, "upper": upper})
+    table = table.assign(median=marginals[kept].quantile(0.5)) if marginals.is_drawn else table
     return table.where(abs(table) < 1e300)  # the span of an axis must not overflow
 
 
 def density_grid(distributions: Iterable[Marginals]) -> Floats:
     """Values that resolve every component of each distribution, however much their widths differ."""
-    steps = np.linspace(-4.5, 4.5, 121)[:, None]
-    grids = [(one.means + one.sds * steps)[:, one.weights > 1e-4].ravel() for one in distributions]
-    return np.unique(np.concatenate([np.empty(0), *grids]))
-
-
-def point_masses(distribution: Marginals) -> dict[float, float]:
-    """The probability of each value that a component with an sd of 0 takes."""
-    exact = (distribution.sds == 0) & (distribution.weights > 1e-4)
-    means, weights = distribution.means[exact], distribution.weights[exact]
-    return {float(value): float(weights[means == value].sum()) for value in np.unique(means)}
+    return np.unique(np.concatenate([np.empty(0), *(one.grid() for one in distributions)]))
 
 
 def stands_for(graph: Graph, name: str) -> str:
@@ -80,22 +76,24 @@ def stands_for(graph: Graph, name: str) -> str:
 
 
 def evidence(graph: Graph, series: Series, after: Marginals) -> pd.DataFrame:
-    """The `time`, `value` and `sd` of the evidence on a variable, and on any reference that copies it.
+    """The `time` and `value` of the evidence on a variable or a reference that copies it, and one sd to each side.
 
-    Values in arbitrary units are divided by their scale. That, and an sd that is estimated, are at the posterior mean.
+    Values in arbitrary units are `scaled`: divided by their scale. That, and an estimated sd, are posterior medians.
     """
-    parts = [np.empty((3, 0))]
+    parts = [np.empty((5, 0))]
     for factor in observations(graph):
         observed = factor.measured
         if not (isinstance(observed, Name) and series.name in (observed.name, stands_for(graph, observed.name))):
             continue
         known = next(graph.scenarios()).constants | {"time": factor.times}
-        for read in (graph.series[read.name] for read in factor.reads if read.name in graph.series):
-            known[read.name] = np.interp(factor.locate(read, 0), np.arange(read.count), after[read.nodes].mean)
+        for read in (graph.series[s.name] for s in (*names(factor.sd), *names(factor.scale)) if s.name in graph.series):
+            middle = after[read.nodes].quantile(0.5)
+            known[read.name] = np.interp(factor.locate(read, 0), np.arange(read.count), middle)
         with np.errstate(all="ignore"):
             sd, scale = evaluate(factor.sd, known), evaluate(factor.scale, known)
             sd = sd if factor.sds is None else np.where(np.isnan(factor.sds), sd, factor.sds)
-            sd = sd * factor.data * np.log(factor.base) if factor.base else sd
-            parts.append(np.stack(np.broadcast_arrays(factor.times, factor.data / scale, abs(sd / scale))))
-    table = pd.DataFrame(np.hstack(parts).T, columns=["time", "value", "sd"])
+            ends = [factor.data * factor.base**step if factor.base else factor.data + step for step in (-sd, sd)]
+            columns = factor.times, factor.data / scale, *np.sort(np.array(ends) / scale, axis=0), factor.scale != ONE
+            parts.append(np.stack(np.broadcast_arrays(*columns)))
+    table = pd.DataFrame(np.hstack(parts).T, columns=["time", "value", "lower", "upper", "scaled"])
     return table.sort_values("time", kind="stable", ignore_index=True)

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 FEW_POINTS = 60
 """With more evidence than this, error bars would hide the curves."""
+VAGUE = 5
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,7 @@ def plot_variable(
     data = curves.evidence(posterior.graph, series, posterior.after)
     if after.dynamic:
         entries = _courses(ax, layers, band) + _points(ax, data)
+        _close_in(ax, after, data, band)
     else:
         here = data if time is None or series.clock is None else data[abs(data.time - time) < 1e-6 * series.clock.step]
         entries = _densities(ax, layers, time) + _overlap(ax, layers[0], after) + _rug(ax, here)
@@ -139,8 +141,16 @@ def _grid(layers: Sequence[Layer]) -> Floats:
 def _courses(ax: Axes, layers: Sequence[Layer], band: float) -> list[Entry]:
     entries: list[Entry] = []
     for layer in layers:
-        time, mean, _, lower, upper = curves.course(layer.series.times, layer.marginals, band).to_numpy().T
-        [line] = ax.plot(time, mean, color=layer.colour, linestyle=layer.dash, linewidth=1.5, label=layer.name)
+        table = curves.course(layer.series.times, layer.marginals, band)
+        time, lower, upper = table[["time", "lower", "upper"]].to_numpy().T
+        [line] = ax.plot(
+            time,
+            table.get("median", table["mean"]).to_numpy(),
+            color=layer.colour,
+            linestyle=layer.dash,
+            linewidth=1.5,
+            label=layer.name,
+        )
         shade = [ax.fill_between(time, lower, upper, color=layer.colour, alpha=0.2, lw=0)] if layer.shaded else []
         entries.append(((*shade, line), layer.name))
     series = layers[0].series
@@ -148,6 +158,16 @@ def _courses(ax: Axes, layers: Sequence[Layer], band: float) -> list[Entry]:
     time_unit = series.clock.unit if series.clock else None
     style.label(ax, style.with_unit("time", time_unit), style.with_unit(series.name, series.variable.unit))
     return entries
+
+
+def _close_in(ax: Axes, after: Layer, data: pd.DataFrame, band: float) -> None:
+    """A vague prior can make a nonlinear model range so widely that its band would flatten the result."""
+    if after.marginals.is_drawn:
+        edges = curves.course(after.series.times, after.marginals, band)[["lower", "upper"]]
+        shown = np.append(edges, data.value)
+        if len(shown := shown[np.isfinite(shown)]) and np.ptp(ax.get_ylim()) > VAGUE * (span := np.ptp(shown)) > 0:
+            low, high = np.clip(ax.dataLim.intervaly, shown.min() - span, shown.max() + span)
+            ax.set_ylim(low - span / 20, high + span / 20)
 
 
 def _densities(ax: Axes, layers: Sequence[Layer], time: float | None) -> list[Entry]:
@@ -166,7 +186,7 @@ def _densities(ax: Axes, layers: Sequence[Layer], time: float | None) -> list[En
 
 def _density(ax: Axes, layer: Layer, grid: Floats) -> Entry:
     """An exact value has no density. It is a stem, whose probability is a share of the height of the axes."""
-    one, masses = layer.marginals, curves.point_masses(layer.marginals)
+    one, masses = layer.marginals, layer.marginals.point_masses()
     look: dict[str, Any] = {"color": layer.colour, "linestyle": layer.dash, "linewidth": 1.5}
     lines = ax.plot(grid, one.pdf(grid), label=layer.name, **look) if one.sds.any() else []
     lines += [ax.axvline(x, 0, 0.95 * mass, marker="^", markevery=[1], **look) for x, mass in masses.items()]
@@ -180,7 +200,12 @@ def _overlap(ax: Axes, before: Layer, after: Layer) -> list[Entry]:
         return []
     overlap, grid = float(other.overlap(one)), _grid([before, after])
     shade = ax.fill_between(grid, np.minimum(one.pdf(grid), other.pdf(grid)), color=style.SKY, alpha=0.35, lw=0)
-    if 0 < 50 * other.sd < one.sd and abs(other.mean - one.mean) < 3 * one.sd:  # a vague prior would hide the result
+    if one.is_drawn or other.is_drawn:
+        (first, last), (low, high) = np.array([own.quantile([0.005, 0.995]) for own in (one, other)])
+        span, whole = high - low, np.ptp(grid) if len(grid) else 0.0
+        if 0 < 4 * VAGUE * span < whole and first - span < high and low < last + span:
+            ax.set_xlim(max(grid[0], low - 2 * span), min(grid[-1], high + 2 * span))
+    elif 0 < 50 * other.sd < one.sd and abs(other.mean - one.mean) < 3 * one.sd:  # a vague prior would hide the result
         ax.set_xlim(float(other.mean - 8 * other.sd), float(other.mean + 8 * other.sd))
     return [(shade, f"overlap {overlap:.2f}")]
 
@@ -188,14 +213,15 @@ def _overlap(ax: Axes, before: Layer, after: Layer) -> list[Entry]:
 def _points(ax: Axes, data: pd.DataFrame) -> list[Entry]:
     if data.empty:
         return []
-    time, value, sd = data.to_numpy().T
+    time, value, lower, upper, scaled = data.to_numpy().T
+    name, errors = "evidence" + " ÷ scale" * bool(scaled.any()), np.nan_to_num([value - lower, upper - value])
     if len(data) > FEW_POINTS:
         # The extremes alone would make noisy data look like two lines, so an even sample goes with them.
         kept = np.union1d(curves.peaks(value), np.linspace(0, len(data) - 1, 2 * curves.STRETCHES).astype(int))
         [dots] = ax.plot(time[kept], value[kept], "o", color=style.INK, alpha=0.35, ms=3.2, mew=0, zorder=1.9)
-        return [(dots, "evidence")]
-    bars = ax.errorbar(time, value, sd if sd.any() else None, fmt="o", color=style.INK, ms=3, lw=0.8, zorder=3)
-    return [(bars, "evidence ± sd" if sd.any() else "evidence")]
+        return [(dots, name)]
+    bars = ax.errorbar(time, value, errors if errors.any() else None, fmt="o", color=style.INK, ms=3, lw=0.8, zorder=3)
+    return [(bars, name + " ± sd" * bool(errors.any()))]
 
 
 def _rug(ax: Axes, data: pd.DataFrame) -> list[Entry]:
@@ -204,7 +230,7 @@ def _rug(ax: Axes, data: pd.DataFrame) -> list[Entry]:
     values = np.sort(data.value.to_numpy())
     values = values[curves.peaks(values)]
     [marks] = ax.plot(values, np.full(len(values), 0.03), "|", color=style.INK, transform=ax.get_xaxis_transform())
-    return [(marks, "evidence")]
+    return [(marks, "evidence" + " ÷ scale" * bool(data.scaled.any()))]
 
 
 def _bounds(ax: Axes, layers: Sequence[Layer]) -> list[Entry]:

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from metamodel.diagnostics import marked
 from metamodel.errors import InputError
-from metamodel.report import standard
+from metamodel.report import running, standard
 from metamodel.report.figure import Figure
 from metamodel.report.relevance import by_relevance, changes
 from metamodel.report.section import Section, Table, write_parts
@@ -19,6 +20,7 @@ from metamodel.report.summary import Finding, findings
 from metamodel.report.wording import counted
 
 if TYPE_CHECKING:
+    from metamodel.backpropagation import Updated
     from metamodel.drawing import Drawing, Level
     from metamodel.inference import Posterior
 
@@ -27,10 +29,29 @@ READABLE: dict[Level, int] = {"models": 150, "variables": 80}
 
 
 class Report:
-    """What a posterior says, for people. A study's own `sections` come after the standard ones."""
+    """What a posterior says, for people. A study's own `sections` come after the standard ones.
 
-    def __init__(self, posterior: Posterior, sections: Sequence[Section] = ()) -> None:
-        self.posterior, self._own = posterior, tuple(sections)
+    The `seed` is that of the backpropagation whose fit it shows.
+    """
+
+    def __init__(self, posterior: Posterior, sections: Sequence[Section] = (), *, seed: int = 0) -> None:
+        self.posterior, self._own, self._seed = posterior, tuple(sections), seed
+
+    @cached_property
+    def _updated(self) -> dict[str, Updated]:
+        """The models that were run once more."""
+        try:
+            every = self.posterior.backpropagate(seed=self._seed) if self.posterior.metamodel.converted else {}
+        except InputError:
+            if not self.posterior.failure:  # which says why a parameter has overflowed
+                raise
+            return {}
+        return {name: updated for name, updated in every.items() if updated.rerun}
+
+    @property
+    def fit(self) -> pd.DataFrame:
+        """`Updated.fit` of each model, after a column `model`."""
+        return marked(running.fit_table(self._updated), self.posterior.failure)
 
     @cached_property
     def _changes(self) -> pd.DataFrame:
@@ -38,7 +59,7 @@ class Report:
 
     @cached_property
     def _findings(self) -> list[Finding]:
-        return findings(self.posterior, self._changes)
+        return [*findings(self.posterior, self._changes), *running.findings(self.fit)]
 
     @cached_property
     def _graphs(self) -> dict[Level, Drawing | None]:
@@ -67,8 +88,10 @@ class Report:
             *standard.ranges(posterior),
             *standard.parameters(posterior),
             *standard.switches(posterior),
+            *running.fits(self._updated),
             *standard.variables(posterior, by_relevance(posterior, self._changes)),
             *self._own,
+            *running.surrogates(posterior),
             standard.diagnostics(posterior),
         ]
 

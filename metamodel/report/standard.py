@@ -110,8 +110,9 @@ def switches(posterior: Posterior) -> Iterator[Section]:
 def variables(posterior: Posterior, ranked: Sequence[Series]) -> Iterator[Section]:
     """The time courses, and the densities of what has none."""
     dynamic, static = [s for s in ranked if s.count > 1], [s for s in ranked if s.count == 1]
+    middle = "Medians" if posterior.after.is_drawn else "Means"
     where = "in the model alone (before) and in the metamodel (after)"
-    yield from _gallery(posterior, "Time courses", f"Means with 90% bands, {where}.", dynamic, MOST_COURSES)
+    yield from _gallery(posterior, "Time courses", f"{middle} with 90% bands, {where}.", dynamic, MOST_COURSES)
     yield from _gallery(posterior, "Distributions", f"Static variables, {where}.", static, MOST_DENSITIES)
 
 

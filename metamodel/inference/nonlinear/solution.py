@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -14,8 +15,10 @@ from scipy.special import ndtr
 from metamodel.diagnostics import Diagnostic
 from metamodel.errors import InputError
 from metamodel.graph import Graph, Series
+from metamodel.inference.exact import ExactSolution
 from metamodel.inference.labels import all_nodes
 from metamodel.inference.marginals import Floats, Marginals, quietly
+from metamodel.inference.nonlinear.smoothing import Smoothed
 from metamodel.inference.solution import Solution
 
 SHARES = np.concatenate([[0], ndtr(np.linspace(-3, 3, 61)), [1]])
@@ -24,7 +27,7 @@ SHARES = np.concatenate([[0], ndtr(np.linspace(-3, 3, 61)), [1]])
 
 @dataclass(frozen=True)
 class Drawn(Marginals):
-    """Each distribution is a column of a `table` of draws. The means and sds are those in each state of the switches."""
+    """Each distribution is a column of a `table` of draws. Means and sds are by state of the switches."""
 
     table: Floats
     columns: NDArray[np.intp]
@@ -37,6 +40,10 @@ class Drawn(Marginals):
     @property
     def is_normal(self) -> bool:
         return False
+
+    @property
+    def is_drawn(self) -> bool:
+        return True
 
     @cached_property
     def _sorted(self) -> Floats:
@@ -61,15 +68,22 @@ class Drawn(Marginals):
         below = np.transpose([own.searchsorted(at, side="right") for own, at in zip(self._sorted, asked, strict=True)])
         return np.where(np.isnan(self.mean + x), np.nan, below.reshape(x.shape) / len(self.table))
 
+    @cached_property
+    def smoothed(self) -> list[Smoothed]:
+        """The density of each."""
+        return [Smoothed(own) for own in self._sorted]
+
     @quietly
     def pdf(self, x: ArrayLike) -> Floats:
-        """Smoothed over a width that follows the densest part, so that separate modes stay apart."""
-        width = (self._grid[16:-8] - self._grid[8:-16]) / (SHARES[16:-8] - SHARES[8:-16]).reshape(
-            -1, *[1] * self.columns.ndim
-        )
-        step = 0.08 * np.where(width > 0, width, np.inf).min(axis=0)
-        rises = (self.cdf(x + step * (shift + 1)) - self.cdf(x + step * (shift - 1)) for shift in np.linspace(-1, 1, 5))
-        return np.where(np.isinf(step), 0.0, sum(rises) / (10 * step))
+        x = np.broadcast_to(x, np.broadcast_shapes(np.shape(x), self.columns.shape))
+        heights = [own.pdf(at) for own, at in zip(self.smoothed, x.reshape(-1, self.columns.size).T, strict=True)]
+        return np.where(np.isnan(self.mean), np.nan, np.transpose(heights).reshape(x.shape))
+
+    def grid(self) -> Floats:
+        return self.smoothed[0].grid()
+
+    def point_masses(self) -> dict[float, float]:
+        return self.smoothed[0].atoms
 
     def cuts(self) -> Floats:
         return np.concatenate([np.nextafter(self._grid[:1], -np.inf), self._grid[1::5], self._grid[-1:]])
@@ -106,6 +120,15 @@ class DrawnSolution:
         sds, weights = np.array([part.std(axis=0) for part in parts]), np.bincount(self.components) / len(self.values)
         return Drawn(weights, means[:, self.columns], sds[:, self.columns], self.values, self.columns)
 
+    def without(self, lost: Iterable[Series]) -> DrawnSolution:
+        """A copy in which some variables have no distribution."""
+        other = copy(self)
+        other.columns = self.columns.copy()
+        for series in lost:
+            other.columns[series.nodes] = len(self.nodes)
+        vars(other).pop("marginals", None)
+        return other
+
     @cached_property
     def log_evidence(self) -> float:
         return self._evidence()
@@ -122,8 +145,21 @@ class DrawnSolution:
         rows = np.resize(rng.permutation(len(self.values)), count)
         return self.components[rows], self.values[np.ix_(rows, self.columns[nodes])]
 
+    @cached_property
+    def linear(self) -> Graph:
+        """The linear graph that touches this one at its likeliest point."""
+        from metamodel.inference.nonlinear.linearised import linearised
+
+        return linearised(self)
+
     def slopes(self, factors: list[int]) -> Floats:
-        raise InputError("a coupling coefficient needs a linear metamodel. Compare two inferences with other priors.")
+        if self.graph.trust:
+            raise InputError("a coupling coefficient needs two-way trust. Compare two inferences with other priors.")
+        moved = {
+            (factor.origin, factor.target, factor.positions[0]) for factor in (self.graph.factors[i] for i in factors)
+        }
+        rows = [i for i, f in enumerate(self.linear.factors) if (f.origin, f.target, f.positions[0]) in moved]
+        return ExactSolution(self.linear, proper=False).slopes(rows)
 
 
 def drawn_series(
