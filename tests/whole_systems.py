@@ -3,6 +3,8 @@
 The whole is written apart from the package's surrogates, couplers and nonlinear engines.
 """
 
+from typing import ClassVar
+
 import numba
 import numpy as np
 from scipy import stats
@@ -85,8 +87,8 @@ def pancreas(times, G, most, clearance):
 class Feedback(System):
     """Glucose raises insulin, which lowers glucose. The body is an ODE, and the pancreas a black box."""
 
-    medians = {"body.uptake": 0.3, "body.supply": 1.0, "pancreas.most": 1.0, "pancreas.clearance": 0.5}
-    measured = {"body.G": (np.arange(1.0, 16), 0.15), "pancreas.I": (np.arange(1.0, 16, 2), 0.06)}
+    medians: ClassVar = {"body.uptake": 0.3, "body.supply": 1.0, "pancreas.most": 1.0, "pancreas.clearance": 0.5}
+    measured: ClassVar = {"body.G": (np.arange(1.0, 16), 0.15), "pancreas.I": (np.arange(1.0, 16, 2), 0.06)}
     clock = Clock(step=0.25, count=61)
 
     def cut(self):
@@ -152,8 +154,11 @@ def _both_clocks(values):
 class Clocks(System):
     """A receptor with steps of 0.01 is a black box. Its mean over a unit of time drives a gene, with steps of 1."""
 
-    medians = {"receptor.binding": 5.0, "receptor.release": 8.0, "gene.gain": 2.0, "gene.loss": 0.2}
-    measured = {"receptor.bound": (np.array([0.2, 0.3, 0.4, 0.5, 0.8]), 0.04), "gene.P": (np.arange(1.0, 11), 0.08)}
+    medians: ClassVar = {"receptor.binding": 5.0, "receptor.release": 8.0, "gene.gain": 2.0, "gene.loss": 0.2}
+    measured: ClassVar = {
+        "receptor.bound": (np.array([0.2, 0.3, 0.4, 0.5, 0.8]), 0.04),
+        "gene.P": (np.arange(1.0, 11), 0.08),
+    }
 
     def cut(self):
         fast = Function(
@@ -219,8 +224,8 @@ def _filtered(values, data, particles, rng):
 class Chance(System):
     """Transcripts come and go at random, in a Gillespie simulator. They are translated by an ODE."""
 
-    medians = {"gene.birth": 25.0, "gene.death": 0.4, "ribosome.gain": 6.0, "ribosome.loss": 0.3}
-    measured = {"gene.count": (np.arange(1.0, 13), 6.0), "ribosome.P": (np.arange(1.0, 13), 0.5)}
+    medians: ClassVar = {"gene.birth": 25.0, "gene.death": 0.4, "ribosome.gain": 6.0, "ribosome.loss": 0.3}
+    measured: ClassVar = {"gene.count": (np.arange(1.0, 13), 6.0), "ribosome.P": (np.arange(1.0, 13), 0.5)}
     clock = Clock(step=0.5, count=25)
 
     def cut(self):
