@@ -92,3 +92,15 @@ def test_a_fixed_parameter_can_be_driven_and_an_input_can_agree():
     tank = Ode("tank", inputs={"u": 50}, states={"v": State(0, "u")})
     joint = Metamodel([level, tank], time=Clock(count=5), couplers=[Agree("level.x", "tank.u", sd=0.01, timescale=1)])
     assert joint.infer().mean("tank.v", 4) == pytest.approx(8, abs=0.01)
+
+
+def test_a_model_that_steps_with_the_clock_keeps_it():
+    def total(times, u, gain):
+        return gain * np.cumsum(u(times))
+
+    counter = Function("sum", total, parameters={"gain": Normal(1, 0.2)}, inputs=["u"], outputs=["y"])
+    source = Network("s", variables={"x": {"mean": 2, "sd": 0}})
+    joint = Metamodel([source, counter], time=Clock(count=10), couplers=[Drive("sum.u", "s.x", sd=0)])
+    posterior = joint.observe("sum.y", {9: 24}, sd=0.2).infer()
+    assert not posterior.failure
+    assert posterior.mean("sum.gain") == pytest.approx(1.2, abs=0.005)

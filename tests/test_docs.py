@@ -17,7 +17,7 @@ def examples(page):
     return namespace
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/metamodels.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/metamodels.md", "docs/surrogates.md"])
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert "conflict" not in set(examples(page)["posterior"].conflicts().verdict)
@@ -36,6 +36,6 @@ def test_the_examples_in_docstrings_hold(module):
 
 
 def test_links_lead_somewhere():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+    for page in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]:
         for target in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text("utf-8")):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -12,9 +11,9 @@ import numpy as np
 from metamodel.conversion.assembly import design_from, instances
 from metamodel.conversion.design import around
 from metamodel.conversion.learned import ranges
-from metamodel.conversion.running import can_run, report_times
+from metamodel.conversion.running import can_run
 from metamodel.conversion.task import Design, Runs, Task
-from metamodel.conversion.training import Trainer, halved
+from metamodel.conversion.training import Trainer
 from metamodel.diagnostics import Diagnostic
 from metamodel.graph import Series
 from metamodel.inference.marginals import quietly
@@ -22,7 +21,7 @@ from metamodel.inference.nonlinear.solution import drawn_series
 from metamodel.inference.solution import Solution
 from metamodel.input_models.signal import Floats
 
-DRAWS, RUNS, FEWEST_RUNS, HALVED_RUNS = 400, 32, 4, 3
+DRAWS, RUNS, FEWEST_RUNS = 400, 32, 4
 AIM = 0.12
 """The error, in posterior sds of the output, at which more runs would change nothing."""
 AIM_WITH_CHANCE = 0.04
@@ -31,7 +30,8 @@ FINEST = 1e-4
 """An error below this share of an output's range never matters."""
 
 
-def _rms(values: Floats, axis: int | None = None) -> Floats:
+def rms(values: Floats, axis: int | None = None) -> Floats:
+    """The root mean square."""
     return np.asarray(np.sqrt(np.mean(np.square(values), axis=axis)))
 
 
@@ -49,16 +49,16 @@ class Check:
     def __init__(self, trainer: Trainer, solution: Solution, rng: np.random.Generator) -> None:
         self.trainer, self.graph, self.rng = trainer, solution.graph, rng
         task, learned, name = trainer.task, trainer.learned, trainer.task.model.name
-        self._instances = list(instances(self.graph, task))
-        self._each = [_draws(task, solution, own, DRAWS, rng) for own in self._instances]
+        self.instances = list(instances(self.graph, task))
+        self.draws = [_draws(task, solution, own, DRAWS, rng) for own in self.instances]
         self.spread = {
-            key: np.hypot(np.min([own.outputs[key].std(axis=0) for own in self._each], axis=0), FINEST * size)
+            key: np.hypot(np.min([own.outputs[key].std(axis=0) for own in self.draws], axis=0), FINEST * size)
             for key, size in ranges(learned.runs).items()
         }
         """The posterior sd of each output."""
         self.used = [key for key in task.outputs if key in trainer.part.read]
 
-        beyond = learned.beyond(Runs.joined(self._each).design) > 0
+        beyond = learned.beyond(Runs.joined(self.draws).design) > 0
         worst = (*task.parameters, *task.inputs, "")[beyond.sum(axis=0).argmax() if beyond.size else 0]
         more = (
             "Convert it with more runs or seconds, or another kind." if can_run(task.model) else "It needs more runs."
@@ -87,14 +87,14 @@ class Check:
         for key, (centre, sd, doubt) in found.items():
             gaps, spread = self.runs.outputs[key] - centre if self.runs else 0 * centre, self.spread[key]
             if task.stochastic:
-                self.spread[key] = spread = np.hypot(spread, _rms(sd, 0))
+                self.spread[key] = spread = np.hypot(spread, rms(sd, 0))
                 scaled = gaps / np.hypot(sd, AIM * spread)
-                surprise = np.maximum(_rms(scaled), _rms(scaled.mean(axis=0)) * math.sqrt(len(drawn)) / 2)
-                error = _rms(doubt) / _rms(spread)
+                surprise = np.maximum(rms(scaled), rms(scaled.mean(axis=0)) * math.sqrt(len(drawn)) / 2)
+                error = rms(doubt) / rms(spread)
             else:
-                gaps = np.maximum(_rms(gaps, 0), _rms(drawn.outputs[key] - centre, 0))
-                surprise = _rms(gaps / np.hypot(_rms(sd, 0), AIM * np.hypot(spread, 0.3 * _rms(spread))))
-                error = np.maximum(_rms(gaps), _rms(sd)) / _rms(spread)
+                gaps = np.maximum(rms(gaps, 0), rms(drawn.outputs[key] - centre, 0))
+                surprise = rms(gaps / np.hypot(rms(sd, 0), AIM * np.hypot(spread, 0.3 * rms(spread))))
+                error = np.maximum(rms(gaps), rms(sd)) / rms(spread)
             surprises[key], errors[key] = np.nan_to_num([surprise, error], nan=np.inf, posinf=np.inf).tolist()
         worst = max(surprises, key=surprises.__getitem__)
         meaning = f"How far {name}.{worst} lies from its surrogate at posterior draws, in the surrogate's sds. {more}"
@@ -113,16 +113,16 @@ class Check:
     @cached_property
     def tolerance(self) -> dict[str, float]:
         """For the next fit. An output that nothing reads need be no better than it was."""
-        own = {key: 0.7 * AIM * float(_rms(spread)) for key, spread in self.spread.items()}
+        own = {key: 0.7 * AIM * float(rms(spread)) for key, spread in self.spread.items()}
         if not self.trainer.learned.kind.learned:  # it states no error that is within the tolerance
             return own
         return {key: size if key in self.used else max(size, self.trainer.tolerance[key]) for key, size in own.items()}
 
     def _shares(self, count: int) -> list[Runs]:
         """So many posterior draws, as evenly from each condition as may be."""
-        sizes = np.diff(np.linspace(0, count, len(self._each) + 1).round().astype(int))
+        sizes = np.diff(np.linspace(0, count, len(self.draws) + 1).round().astype(int))
         rows = (self.rng.permutation(max(DRAWS, size))[:size] % DRAWS for size in sizes)
-        return [own[chosen] for own, chosen in zip(self._each, rows, strict=True) if len(chosen)]
+        return [own[chosen] for own, chosen in zip(self.draws, rows, strict=True) if len(chosen)]
 
     def _chosen(self, count: int) -> Runs:
         return Runs.joined(self._shares(count))
@@ -131,53 +131,3 @@ class Check:
         """Where to add runs."""
         parts = [around(self.trainer.task, own.design, self.rng) for own in self._shares(count)]
         return Design(*map(np.concatenate, zip(*parts, strict=True)))
-
-    @quietly
-    def coarseness(self) -> float:
-        """How far an output that is read moves, in its posterior sds, when the model runs with half the step.
-
-        Its inputs then follow a spline, and are not extrapolated in a loop.
-        """
-        trainer, task, clock = self.trainer, self.trainer.task, self.trainer.task.clock
-        between = {key for key in self.used if key not in task.static and self._is_read_between(key)}
-        if not clock or clock.count < 4 or not self.used or not (between or task.inputs) or not can_run(task.model):
-            return 0.0
-        if len(np.asarray(report_times(task.model, clock.finer(2)))) != 2 * clock.count - 1:
-            return 0.0
-        from scipy.interpolate import PchipInterpolator
-
-        own = self._instances[0]
-        design = self._each[0][:HALVED_RUNS].design
-        inputs = design.inputs.copy()
-        for index, key in enumerate(task.inputs):
-            if any(
-                symbol.lag == 3 and self.graph.series[symbol.name].hidden
-                for f in self.graph.conditionals(own[key].name)
-                for symbol in f.reads
-            ):
-                inputs[:, index, 3:] += np.diff(inputs[:, index], 3)  # what the extrapolation lost
-        inputs = PchipInterpolator(clock.times, inputs, axis=2)(clock.finer(2).times) if task.inputs else halved(inputs)
-        for index in map(task.inputs.index, task.held):
-            inputs[:, index, 1::2] = inputs[:, index, :-1:2]
-        fine, ok = trainer.run.every(replace(task, clock=clock.finer(2)), design.parameters, inputs)
-        coarse = {key: values if key in task.static else values[:, ::2] for key, values in fine.outputs.items()}
-        if not task.stochastic:
-            runs, also = trainer.run.every(task, *design)
-            coarse, ok = runs.outputs, ok & also
-        worst = 0.0
-        for key in self.used if ok.any() else ():
-            gaps = fine.outputs[key] - (coarse[key] if key in task.static else halved(coarse[key]))
-            gaps = gaps if key in between or key in task.static else gaps[:, ::2]
-            worst = max(worst, float(_rms(gaps[ok]) / _rms(self.spread[key])))
-        return worst
-
-    def _is_read_between(self, key: str) -> bool:
-        """By interpolation or by a window."""
-        names = {own[key].name for own in self._instances}
-        return any(
-            symbol.lag or (factor.locate(self.graph.series[symbol.name], 0) % 1).any()
-            for factor in self.graph.factors
-            if factor.origin.kind != "model"
-            for symbol in factor.reads
-            if symbol.name in names
-        )

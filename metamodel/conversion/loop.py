@@ -8,6 +8,7 @@ import numpy as np
 
 from metamodel.conversion.assembly import Assembly
 from metamodel.conversion.checks import Check
+from metamodel.conversion.halving import HARMLESS, coarseness
 from metamodel.conversion.task import Runs
 from metamodel.diagnostics import Diagnostic, failure_of
 from metamodel.graph import Graph
@@ -20,8 +21,6 @@ if TYPE_CHECKING:
     from metamodel.graph import Metamodel
 
 ROUNDS, HALVINGS = 8, 4
-HARMLESS = 0.1
-"""If half the step moves no output by more than so many sds in a few runs, the inference is not repeated with it."""
 STEP_LIMIT = 0.25
 
 
@@ -34,8 +33,8 @@ def infer_checked(metamodel: Metamodel, seed: int, engine: str | None, check: bo
         return Restated(solve(assembly.graph(), seed, engine), stated, trainers, beliefs)
 
     errors: dict[str, float] = {}
-    coarser: Restated | None = None
-    rough, halvings, refits, halved = True, 0, 0, list[str]()
+    results: list[Restated] = []
+    rough, refits, halved = True, 0, list[str]()
     with meter(ROUNDS, "Checking the surrogates against their models") as advance:
         while True:
             solution = solve(assembly.graph(), seed, engine, rough=rough)
@@ -48,14 +47,15 @@ def infer_checked(metamodel: Metamodel, seed: int, engine: str | None, check: bo
                 rough = False
                 continue
             found = [*beliefs, *(one for own in checks.values() for one in own.diagnostics)]
-            result = Restated(solution, stated, trainers, found)
-            change = _change(stated, coarser, result) if coarser else 0.0
-            steps = {name: change if name in halved else own.coarseness() for name, own in checks.items()}
+            results.append(result := Restated(solution, stated, trainers, found))
+            change = _change(stated, *results[-2:]) if halved else 0.0
+            steps = {name: change if name in halved else coarseness(own) for name, own in checks.items()}
             coarse = [name for name, own in steps.items() if own > (STEP_LIMIT if name in halved else HARMLESS)]
-            if halvings < HALVINGS and (halved := [name for name in coarse if trainers[name].halve()]):
-                coarser, halvings = result, halvings + 1
+            if len(results) <= HALVINGS and (halved := [name for name in coarse if trainers[name].halve()]):
                 continue
             if steps[worst := max(steps, key=steps.__getitem__)]:
+                # Results that do not converge may be those of other models, so the stated clock's is kept.
+                result = result if steps[worst] <= STEP_LIMIT else results[0]
                 meaning = f"In posterior sds. Give {worst} a clock with a shorter step."
                 result.diagnostics.append(Diagnostic("change with half the step", steps[worst], STEP_LIMIT, meaning))
             return result
