@@ -5,6 +5,7 @@ import pytensor
 import pytest
 from pytensor.graph import ancestors
 from pytensor.scan.op import Scan
+from random_graphs import RandomMetamodel
 from scipy import stats
 from scipy.special import logsumexp
 
@@ -98,6 +99,26 @@ def test_a_deterministic_loop_across_clocks_and_substeps_is_a_scan():
     point.check_gradient()
 
 
+@pytest.mark.parametrize("seed", [3, 4])
+def test_the_mode_of_a_random_linear_metamodel_is_the_exact_mean(seed):
+    joint = RandomMetamodel(seed).metamodel
+    point, posterior = Point(joint.to_pymc(), gradient=True), joint.infer()
+    ends = np.cumsum([x.size for x in point.point.values()])
+
+    def at(vector):
+        parts = zip(point.point.items(), np.split(vector, ends[:-1]), strict=True)
+        return point.function({name: part.reshape(x.shape) for (name, x), part in parts})
+
+    slope = at(np.zeros(ends[-1]))[-1]
+    curvature = np.array([at(unit)[-1] - slope for unit in np.eye(ends[-1])])
+    vector = np.zeros(ends[-1])
+    for _ in range(5):  # tight agreements cost each of Newton's steps some digits
+        vector -= np.linalg.solve(curvature, at(vector)[-1])
+    mode = dict(zip(point.values, at(vector)[1:], strict=False))
+    for name in (series.name for series in joint.graph.shown):
+        np.testing.assert_allclose(mode[name], posterior.mean(name), rtol=1e-6, atol=1e-6 * np.max(posterior.sd(name)))
+
+
 class Decay(Source):
     def __call__(self, arguments):
         return {"course": arguments[:, :1] * np.exp(-arguments[:, 1:] * TIMES), "fit": -np.prod(arguments, axis=1)}
@@ -152,6 +173,14 @@ def test_exact_observations_take_the_place_of_noisy_variables():
     x = point["a.x"]
     np.testing.assert_allclose([x[2], *point["b.u"]], [3, *(1000 * x)])
     assert point.log_density == pytest.approx(normal(np.diff(x, prepend=0)).sum() + normal(1, 2 * x[4]))
+
+
+def test_a_flat_input_starts_near_what_it_agrees_with():
+    source = Network("a", variables={"x": Variable(mean=5, sd=1, unit="nM")})
+    other = Network("b", variables={"u": Variable(role="input", unit="M")})
+    for members in (("a.x", "b.u"), ("b.u", "a.x")):
+        point = Point(Metamodel([source, other], couplers=[Agree(*members, sd="1 nM")]).to_pymc())
+        assert point["b.u"] == pytest.approx(5e-9, abs=2e-9)
 
 
 def test_what_has_no_pymc_form_is_refused():

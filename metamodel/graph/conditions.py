@@ -184,7 +184,7 @@ class _Reach:
 
     def _companions(self, differing: set[str]) -> set[str]:
         """The noise of agreements, the inputs that they fix, and the running error of a surrogate that runs anew."""
-        found = set()
+        found: set[str] = set()
         for tie in self._touched(differing):
             found |= tie.working | {name for name in tie.members & self.noisy if self._role(name) == "input"}
         models = {name.partition(".")[0] for name in differing}

@@ -200,7 +200,7 @@ class Measurements(Observations):
         return self
 
     @classmethod
-    def like(cls, other: Observations, **changes: Any) -> Self:
+    def like(cls, other: Observations, **changes: Any) -> Measurements:
         """Another data set's values and options, with changes that are known to be valid."""
         made = cls.model_construct(**{key: getattr(other, key) for key in Observations.model_fields} | changes)
         made._table, made._from_columns, made._headings = other._table, other._from_columns, other._headings

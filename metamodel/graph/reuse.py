@@ -30,7 +30,7 @@ def reused(
     if not isinstance(name, str | None):
         raise InputError(f"expected the model whose names the data sets use, but got {model!r:.60}.")
     datasets = [one._copy(model=name) if name else one for one in listed]
-    own, added = getattr(models[name].original, "parameters", {}) if name in models else {}, dict(references)
+    own, added = getattr(models[name].original, "parameters", {}) if name and name in models else {}, dict(references)
     estimated = {f"{one.name}.{key}": (index, key) for index, one in enumerate(datasets) for key in ("sd", "scale")}
     for key, parameter in getattr(given, "parameters", {}).items():
         with at("parameters", key):

@@ -13,7 +13,7 @@ import pytensor.tensor as pt
 
 from metamodel.errors import InputError
 from metamodel.exchange.pymc_export.pieces import OWN, Piece, components, compute, interpolated, picked
-from metamodel.exchange.pymc_export.pilot import Pilot
+from metamodel.exchange.pymc_export.pilot import piloted
 from metamodel.exchange.pymc_export.recursion import Recursion
 from metamodel.exchange.pymc_export.roles import Roles
 from metamodel.exchange.pymc_export.tensors import Scaled, log_prior, on_tensors, prior_variable, results_of, tensor
@@ -34,7 +34,7 @@ def pymc_model(graph: Graph, centred: bool | None) -> pm.Model:
             next(iter(graph.trust)),
         )
     agreements_of_flat(graph)
-    roles = Roles(graph, Pilot(graph), centred)
+    roles = Roles(graph, piloted(graph), centred)
     times = {storable(time_dimension(graph, series)): series.times for series in graph.shown if series.clock}
     with pm.Model(coords=times) as model:
         common = _Builder(roles)

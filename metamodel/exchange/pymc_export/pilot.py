@@ -27,9 +27,13 @@ EVERY = slice(None)
 
 
 class Pilot:
-    """Arrays are by draw and slice. The first draw has no noise, and the draws take turns at the switches' states."""
+    """Arrays are by draw and slice. The first draw has no noise, and the draws take turns at the switches' states.
 
-    def __init__(self, graph: Graph) -> None:
+    `flat` has a value and a spread for inputs with no prior. By default that value is 1, where logarithms exist.
+    """
+
+    def __init__(self, graph: Graph, flat: Mapping[str, tuple[float, float]]) -> None:
+        self.flat = {name: flat.get(name, (1.0, 0.5)) for name in graph.flat()}
         scenarios = list(graph.scenarios())
         self.count, self.rng = max(DRAWS, len(scenarios)), np.random.default_rng(0)
         self.constants = {
@@ -65,9 +69,10 @@ class Pilot:
         noise[0] = 0
         if prior := piece.factor.prior:
             values = np.append(prior.median, prior.sample(self.count - 1, self.rng))[:, None]
-        else:  # a flat input starts at 1, where logarithms and ratios exist
+        else:
+            centre, spread = self.flat[name] if piece.factor.sd == FLAT else (mean, sd)
             with np.errstate(all="ignore"):
-                values = np.ones_like(noise) if piece.factor.sd == FLAT else mean + sd * noise
+                values, sd = centre + spread * noise, spread + np.zeros_like(noise)
         self.values[name][:, nodes], self.sds[name][:, nodes] = values, sd
 
     def of(self, formula: Formula, piece: Piece, rows: slice = EVERY) -> Floats:
@@ -96,3 +101,19 @@ class Pilot:
             ratios = (high - low) / 2 / self.sds[name][0]
         ratios = ratios[np.isfinite(ratios)]
         return float(np.median(ratios)) if len(ratios) else 0.0
+
+
+def piloted(graph: Graph) -> Pilot:
+    """A pilot in which each flat input lies near what it agrees with, by one step of the secant method."""
+    pilot = Pilot(graph, {})
+    for name in pilot.flat:
+        for factor in graph.agreements(name)[:1]:
+            tie, known = Piece.of(graph, factor), {key: (value, 0.0) for key, (value, _) in pilot.flat.items()}
+            one, two = (Pilot(graph, known | {name: (value, 0.0)}).of(tie.mean, tie) for value in (1.0, 2.0))
+            with np.errstate(all="ignore"):
+                values = 1 - one / (two - one)
+                centre, spread = float(np.median(values[0])), float(np.median(abs(values - values[0])))
+            if np.isfinite(centre) and 0 < spread < np.inf:
+                moved = Pilot(graph, pilot.flat | {name: (centre, spread)})
+                pilot = moved if np.isfinite(moved.of(tie.mean, tie)[0]).all() else pilot
+    return pilot
