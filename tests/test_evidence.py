@@ -128,7 +128,7 @@ def test_an_estimated_scale_and_sd_are_parameters_of_no_model(tmp_path):
     assert list(posterior.parameters().parameter) == ["m.k", "ref.blot.sd", "ref.blot.scale"]
     assert list(posterior.backpropagate(draws=10)["m"].values) == ["k"]
     shown = evidence(posterior.graph, posterior.graph["m.y"], posterior.after)
-    np.testing.assert_allclose(shown.value * posterior.mean("ref.blot.scale"), 100 * VALUES)
+    np.testing.assert_allclose(shown.value * posterior.marginal("ref.blot.scale").quantile(0.5), 100 * VALUES)
     assert "blot.scale" in joint.draw(level="variables").svg
     assert list(JOINT.graph.series) == ["m.k", "m.u", "m.y"]
 
