@@ -17,8 +17,8 @@ from surrogates.emulator_fit import fit_emulator, radius
 from surrogates.emulator_layer import Layer, within
 from surrogates.error import Error, persistent_error
 
-CHUNK = 40_000
-"""Sets times runs in one step, so that its arrays stay in the processor's cache."""
+CHUNK = 200
+"""Sets in one step, so that its arrays stay in the processor's cache."""
 EDGE = 1.25
 """Beyond so many half-ranges from the middle of the runs, the doubt grows however well they were predicted."""
 
@@ -59,14 +59,14 @@ class Emulator(Kind):
             if task.stochastic:
                 inner |= chance_variables(within(state, f"chance {index}"), index, chances, *link, static=static)
                 value += sd * Name(chances[index])
-            if knee := float(state["knees"][index]):
-                value = knee * Call("sinh", (value,))
+            if state["knees"][index] and not state["added"][index]:
+                value = float(state["knees"][index]) * Call("sinh", (value,))
             variables |= inner | {name: Variable(mean=value, sd=0, static=static)}
         return variables
 
 
 class Emulated(Source):
-    """For each output by its number: its mean, its doubt and what its chance needs, all on the scale of its knee."""
+    """For each output by its number: its mean, its doubt and what its chance needs, on the scale of its noise."""
 
     def __init__(self, state: State, static: list[bool]) -> None:
         self.state, self.static = state, static
@@ -75,15 +75,15 @@ class Emulated(Source):
         self.chances = [within(state, f"chance {index}") for index in range(len(static))]
 
     def __call__(self, arguments: Floats) -> Mapping[str, Floats]:
-        points, step = _points(arguments, self.state), max(CHUNK // len(self.state["wide/points"]), 1)
+        points = _points(arguments, self.state)
         found: dict[str, Floats] = {}
-        for start in range(0, max(len(points), 1), step):
-            for index, results in enumerate(self._results(points[start : start + step])):
+        for start in range(0, max(len(points), 1), CHUNK):
+            for index, results in enumerate(self._results(points[start : start + CHUNK])):
                 for key, values in results.items():
                     values = values[:, 0] if self.static[index] else values
                     if not start:
                         found[f"{key} {index}"] = np.empty((len(points), *values.shape[1:]))
-                    found[f"{key} {index}"][start : start + step] = values
+                    found[f"{key} {index}"][start : start + CHUNK] = values
         return found
 
     def _results(self, points: Floats) -> Iterator[dict[str, Floats]]:
@@ -104,6 +104,10 @@ class Emulated(Source):
             if chance:
                 results["spread"] = spread(chance, points, mean)
                 results["correlation"], results["left"] = links(chance, points, mean)
+            if state["added"][index]:
+                knee = state["knees"][index]
+                results |= {key: knee * np.cosh(mean) * results[key] for key in ("doubt", "spread")}
+                results["mean"] = knee * np.sinh(mean)
             yield results
 
 

@@ -18,6 +18,8 @@ MOST_SHARED = 4
 """Static normals that carry the doubt. Inference carries each from slice to slice."""
 JUDGED_RUNS, JUDGED_SLICES = 300, 16
 """On which a scale is chosen."""
+MARGIN = 0.02
+"""In the log density of a value."""
 
 
 def warped(values: Floats, knee: float) -> Floats:
@@ -40,8 +42,17 @@ def fit_emulator(
     knees = [_knee(usual, table[rows], stochastic=stochastic) for table in tables]
     scaled = [warped(table, knee) for table, knee in zip(tables, knees, strict=True)]
     means = [_mean(points, table, rng, stochastic=stochastic) for table in scaled]
+    added = np.zeros(len(tables), bool)
+    for index, (table, knee, mean) in enumerate(zip(tables, knees, means, strict=True)):
+        if stochastic and knee and (working := _working(points, table, knee, mean.errors, focus)) is not None:
+            parts = Components.of(working, mean.process.noise, stochastic=True)
+            added[index], scaled[index], means[index] = (
+                True,
+                working,
+                Mean(mean.process, working, parts, stochastic=True),
+            )
     layer, samples = fit_layer(means, focus, stochastic=stochastic)
-    state = under(layer, "wide") | {"knees": np.array(knees), "local": np.zeros(len(tables), bool)}
+    state = under(layer, "wide") | {"knees": np.array(knees), "added": added, "local": np.zeros(len(tables), bool)}
     errors = [mean.errors.copy() for mean in means]
 
     left = [
@@ -86,21 +97,41 @@ def _window(points: Floats, focus: NDArray[np.bool_]) -> tuple[State, NDArray[np
 def _mean(points: Floats, table: Floats, rng: np.random.Generator, *, stochastic: bool) -> Mean:
     noise = np.ones(len(points))
     if stochastic:
-        usual = Process(points, usual_kernel(points.shape[1]), noise)
-        errors, sd = _rough(usual, _thinned(table))
-        if (varies := errors.any(axis=0) & sd.all(axis=0)).any():
+        errors = _rough(Process(points, usual_kernel(points.shape[1]), noise), some := _thinned(table), stochastic=True)
+        sd = spread(fit_spread(points, some - errors, errors), points, some - errors)
+        if (varies := sd.all(axis=0)).any():
             noise = (rms(sd[:, varies] / rms(sd[:, varies], 0), 1) ** 2).clip(min=1e-4)
     return Mean.fitted(points, table, noise, rng, stochastic=stochastic)
+
+
+def _working(points: Floats, table: Floats, knee: float, errors: Floats, focus: NDArray[np.bool_]) -> Floats | None:
+    """The working response of a generalised linear model, unless chance is clearly more normal on the knee's scale.
+
+    Counts have a mean that is smooth in its logarithm, but a spread that is more normal when it is added.
+    """
+    centre = warped(table, knee) - errors
+    slope = knee * np.cosh(centre)
+    linear = (table - knee * np.sinh(centre)) / slope
+    losses = [
+        _losses(points, *map(_thinned, (centre, own, stretch)))[focus].mean()
+        for own, stretch in ((linear, slope), (errors, np.hypot(table, knee)))
+    ]
+    return centre + linear if losses[0] < losses[1] + MARGIN / 4 else None
+
+
+def _losses(points: Floats, centre: Floats, errors: Floats, stretch: Floats | float) -> Floats:
+    """Minus the log density of each value, up to a constant."""
+    sd = spread(fit_spread(points, centre, errors), points, centre) + 1e-9 * abs(centre).max()
+    return np.asarray(np.log(sd * stretch) + (errors / sd) ** 2 / 2 * (sd > 2e-9 * abs(centre).max()))
 
 
 def _thinned(table: Floats) -> Floats:
     return table[:, np.unique(np.linspace(table.shape[1] - 1, 0, JUDGED_SLICES).astype(int))]
 
 
-def _rough(usual: Process, table: Floats) -> tuple[Floats, Floats]:
-    """The errors of a first fit to a noisy output, and their sds."""
-    errors = Mean(usual, table, Components.of(table, usual.noise, stochastic=True), stochastic=True).errors
-    return errors, spread(fit_spread(usual.points, table - errors, errors), usual.points, table - errors)
+def _rough(usual: Process, table: Floats, *, stochastic: bool) -> Floats:
+    """The errors of a first fit."""
+    return Mean(usual, table, Components.of(table, usual.noise, stochastic=stochastic), stochastic=stochastic).errors
 
 
 def _knee(usual: Process, table: Floats, *, stochastic: bool) -> float:
@@ -114,23 +145,20 @@ def _knee(usual: Process, table: Floats, *, stochastic: bool) -> float:
     low, middle = np.quantile(sizes, [0.05, 0.5]).tolist()
 
     def loss(knee: float) -> float:
-        scaled = warped(table, knee)
+        errors = _rough(usual, scaled := warped(table, knee), stochastic=stochastic)
         if stochastic:
-            errors, sd = _rough(usual, scaled)
-            sd = sd + 1e-9 * abs(scaled).max()
-            return float(np.mean(np.log(sd * (np.hypot(table, knee) if knee else 1)) + (errors / sd) ** 2 / 2))
-        errors = Mean(usual, scaled, Components.of(scaled, usual.noise, stochastic=False), stochastic=False).errors
+            return float(_losses(usual.points, scaled - errors, errors, np.hypot(table, knee) if knee else 1).mean())
         missed = table - knee * np.sinh((scaled - errors).clip(-50, 50)) if knee else errors
         return float(np.mean(np.log(rms(missed / sizes.max(), 1) + 1e-7)))
 
     # Inference is exact and quicker with noise that is only added, so another scale must be clearly better.
-    margin = 0.02 if stochastic else 0.15
+    margin = MARGIN if stochastic else 0.15
     knees = sorted({0.0, *(max(knee, least) for knee in (middle, middle / 8, low / 10))})
     return min(knees, key=lambda knee: loss(knee) + margin * bool(knee))
 
 
 def _correlations(samples: Sequence[Floats]) -> list[State]:
-    """For each output, its loadings on the normals that all share, and the error that is left, of variance 1 together."""
+    """Each output's loadings on the normals that all share, and the error that is left, of variance 1 together."""
     units = [rows / (rms(rows, 0) + TINY) for rows in samples]
     table = np.hstack([rows / np.sqrt(rows.shape[1]) for rows in units])
     sizes, axes = np.linalg.eigh(table @ table.T)

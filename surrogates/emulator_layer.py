@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from metamodel.conversion.kind import State
 from metamodel.input_models.signal import Floats
-from surrogates.process import Process, covariance, likeliest_kernel, squared_distances, variance
+from surrogates.process import Process, covariance, grid_levels, likeliest_kernel, squared_distances, variance
 
 MOST_COMPONENTS, NEIGHBOURS = 64, 6
 TINY = 1e-150
@@ -155,8 +155,8 @@ def _standardised(mean: Mean, shared: Process, nugget: float) -> Floats:
     """
     errors = mean.errors * np.sqrt(shared.precisions(np.array([nugget])))
     for column in mean.process.points.T:
-        levels = np.unique(column)
-        for level in levels if 2 < len(levels) <= len(column) / 3 else ():
+        levels = grid_levels(column)
+        for level in levels if len(levels) > 1 else ():
             rows = np.flatnonzero(column == level)
             found = mean.process.block(rows, mean.nuggets[0]) @ mean.weights[rows] @ mean.parts.basis
             found = (found + mean.remainder[rows]) / np.sqrt(shared.block(rows, nugget).diagonal())[:, None]

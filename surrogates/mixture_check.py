@@ -43,7 +43,7 @@ def adequacy(
     excesses = [_excess(*test[1:]) for test in tests]
     limit = float(-ndtri(LEVEL / 2 / len(tests) / len(SHARES)))
     meaning = (
-        f"How far the mixture is from the draws, in standard errors. It is furthest in {tests[np.argmax(excesses)][0]}. "
+        f"How far the mixture is from the draws, in standard errors. It is worst in {tests[np.argmax(excesses)][0]}. "
         "Give more draws or fewer parameters, or couple the model itself with its data."
     )
     return Diagnostic("misfit of the mixture", max(excesses), round(limit, 2), meaning)

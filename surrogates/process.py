@@ -50,6 +50,12 @@ def usual_kernel(size: int) -> Floats:
     return np.append(np.full(size, -0.5 * math.log(max(size, 1))), 0.0)
 
 
+def grid_levels(column: Floats) -> Floats:
+    """The values of a coordinate, if many runs share each, and otherwise none."""
+    levels = np.unique(column)
+    return levels if len(levels) <= len(column) / 3 else levels[:0]
+
+
 class Process:
     """A kernel at some `points`, whose `noise` has these relative variances.
 
@@ -100,6 +106,9 @@ def likeliest_kernel(
     from scipy.optimize import minimize
 
     rows, usual = rng.permutation(len(points))[:MOST_RUNS], usual_kernel(points.shape[1])
+    # On a grid, one very long length makes copies of the runs, and the likelihood then shortens all the others.
+    levels = [len(grid_levels(column)) for column in points.T]
+    bounds = [(-1.5, math.log(max(count - 1, 2) / 5)) if count else (-7.0, 4.0) for count in levels] + [(-12.0, 5.0)]
     points, values, noise = points[rows], values[rows, :MOST_COLUMNS], noise[rows]
 
     def loss(kernel: Floats) -> tuple[float, Floats]:
@@ -115,6 +124,5 @@ def likeliest_kernel(
         away = (kernel - usual) / 2
         return (total + away @ away / 2) / len(points), (slopes + away / 2) / len(points)
 
-    bounds = [(-7.0, 4.0)] * points.shape[1] + [(-12.0, 5.0)]
     options = {"maxfun": STEPS, "ftol": 1e-4, "maxls": 6}
     return np.asarray(minimize(loss, usual, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x)

@@ -266,11 +266,13 @@ def test_the_baseline_gpcr_posterior_with_the_affinity_is_the_augmented_one(shar
     affinity = Affinity("affinity", Kd="101 nM", sd_log10=0.8)
     references = {"log10_Kd": Variable(mean="log10(gpcr.koff/gpcr.kon) - 9", sd=0, static=True)}
     couplers = [Agree("ref.log10_Kd", "affinity.log10_Kd", sd=0.01)]
-    posterior = Metamodel([cell, affinity], references=references, couplers=couplers).infer()
-    assert not posterior.failure
+    joint = Metamodel([cell, affinity], references=references, couplers=couplers)
+    # A mode with 1% of the mass decides two of the sds, so this takes 8,000 draws, as a calibration has.
+    posteriors = [joint.infer(seed=seed) for seed in range(2)]
+    assert not any(posterior.failure for posterior in posteriors)
 
     expected = pd.read_csv(shared / "expected" / "receptor_posteriors.csv")
-    draws = posterior.draws(4000)
+    draws = xr.concat([posterior.draws(4000) for posterior in posteriors], "draw")
     for row in expected.query("model == 'gpcr' and fit == 'augmented'").itertuples():
         logs = np.log10(draws[f"gpcr.{row.parameter}"].values)
         assert logs.mean() == pytest.approx(row.log10_mean, abs=0.15 * row.log10_sd), row.parameter
