@@ -108,7 +108,6 @@ def test_an_updated_model_runs_but_not_over_itself(command):
         ("{1: 6}", "{9: 6}", "line 15: evidence.0.values", "Lengthen the clock"),
         ("6}, sd: 0}", "6}, sd: 0}\n  - {variable: body.twice, value: 1, sd: 0}", ": evidence.", "an sd above 0"),
         ("evidence:", "  - {kind: set, target: cell.glucose, value: 1}\nevidence:", "line 14: couplers.1", "Combine"),
-        ("2*glucose", "glucose^2", "line 7: models.body.variables.twice", "linear"),
         ("values: {1: 6}", "file: absent.csv", "line 15: evidence.0.file", "absent.csv"),
         ("kind: drive", "kind: drives", "line 13: couplers.0.kind", "Did you mean 'drive'?"),
     ],

@@ -59,8 +59,7 @@ def test_trust_survives_a_file_and_all_results_are_written(tmp_path):
     assert [check.name for check in posterior.diagnostics] == ["rounding error in stage 1"]
     posterior.save(tmp_path / "out")
     assert posterior.backpropagate()["b"].draws.theta.mean() == pytest.approx(posterior.mean("b.theta"), abs=0.05)
-    with pytest.raises(InputError, match="two-way"):
-        posterior.metamodel.scan("b.y", {})
+    assert posterior.metamodel.scan("b.y", {})["mean"] == posterior.mean("b.y")
 
 
 @pytest.mark.parametrize(

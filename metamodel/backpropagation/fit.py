@@ -70,9 +70,8 @@ class Fit:
             if factor.clock:
                 whole = replace(factor, positions=np.arange(factor.clock.count, dtype=float))
                 with suppress(InputError):  # a lag has no value in the first slice
-                    courses = {stage: self._predicted(whole, stage) for stage in STAGES}
-                    courses |= {"source": factor.origin.label, "part": index, "time": whole.times}
-                    own = pd.concat([own, pd.DataFrame(courses)])
+                    courses = pd.DataFrame({stage: self._predicted(whole, stage) for stage in STAGES})
+                    own = pd.concat([own, courses.assign(source=factor.origin.label, part=index, time=whole.times)])
             numbers = ["value", "lower", "upper", *STAGES]
             tables.append(own.assign(**factor.base ** own[numbers]) if factor.base else own)
         return pd.concat(tables, ignore_index=True)
@@ -97,7 +96,7 @@ class Fit:
             return mean
         alike = [f for f in self.evidence if (f.scale, f.base) == (factor.scale, factor.base)]
         each = [(f.values, point.value(f, f.mean), self._points["after"].sd(f) ** -2.0) for f in alike]
-        values, means, weights = np.hstack(each)
+        values, means, weights = np.hstack([np.array(part) for part in each])
         if factor.base:
             return np.asarray(mean + weights @ (values - means) / weights.sum())
         return np.asarray(mean * (weights @ (values * means)) / (weights @ means**2))

@@ -14,6 +14,7 @@ from metamodel.errors import InputError
 from metamodel.graph import Graph
 from metamodel.graph.graph import Scenario
 from metamodel.inference import Posterior
+from metamodel.inference.nonlinear.solution import DrawnSolution
 from metamodel.inference.solution import Solution
 from metamodel.inference.tables import is_shifted
 
@@ -49,7 +50,7 @@ def conflict_table(posterior: Posterior, level: float) -> pd.DataFrame:
 
 def _linear(solution: Solution) -> tuple[Graph, Scenario]:
     graph, states = solution.graph, solution.states[solution.marginals.weights.argmax()]
-    graph = getattr(solution, "linear", graph)  # that of a posterior that is made of draws
+    graph = solution.linear if isinstance(solution, DrawnSolution) else graph
     scenario = next(scenario for scenario in graph.scenarios() if scenario.states == states)
     return replace(graph, checks=graph.checks_at(scenario.constants)), scenario
 

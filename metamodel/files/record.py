@@ -8,12 +8,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, is_dataclass
 from importlib import metadata
 from pathlib import Path
+from types import FunctionType
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from pydantic import BaseModel
 from pydantic_core import to_json
 
+from metamodel.conversion.kind import Belief
 from metamodel.data import Dataset
 from metamodel.errors import InputError
 from metamodel.files.folder import RECORD, digest, listing
@@ -114,6 +116,10 @@ def _leaves(value: Any, place: tuple[Any, ...]) -> Iterator[tuple[str, Any]]:
         value = {name: getattr(value, name) for name in type(value).model_fields}
     elif is_dataclass(value) and not isinstance(value, type | Formula):
         value = {entry.name: getattr(value, entry.name) for entry in fields(value)}
+    elif isinstance(value, Belief):
+        value = value.state()
+    elif isinstance(value, FunctionType):  # its repr holds an address
+        value = value.__qualname__
     elif hasattr(value, "to_csv"):  # the repr of a long table leaves rows out
         value = value.to_csv()
     if isinstance(value, Mapping | list | tuple):

@@ -45,9 +45,9 @@ def plot_fit(updated: Updated, source: str | None = None, *, ax: Axes | None = N
     points = ax.errorbar(places, data.value, errors, fmt="o", color=style.INK, ms=2.5, lw=0.8, alpha=0.7, zorder=1.9)
 
     first = fit.evidence[data.part.iloc[0]]
-    series = fit.graph[first.measured] if isinstance(first.measured, Name) else None
+    series = next((own for own in fit.graph.shown if Name(own.name) == first.measured), None)
     name = fit.graph.originals.get(series.name, series.name) if series else source
-    unit = (series and series.variable.unit) if first.scale == ONE else "the data's scale"
+    unit = (series.variable.unit if series else None) if first.scale == ONE else "the data's scale"
     x = style.with_unit("time", first.clock.unit) if timed and first.clock else "number of the value"
     if not timed:
         ax.set_xlim(0.5, len(data) + 0.5)

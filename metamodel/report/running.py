@@ -60,7 +60,9 @@ def fits(updated: Mapping[str, Updated]) -> Iterator[Section]:
     text = [
         "These are runs of the original models, not of their surrogates: at the values that each came with (before), "
         "and at its updated ones (after). Both have the inputs of the same posterior draw. The RMSE is in the data's "
-        "sds, so about 1 is right.",
+        "sds, so about 1 is right."
+        + " A stochastic model is averaged over several runs, and its own chance adds to that."
+        * any(own.rerun and own.rerun.task.stochastic for own in updated.values()),
         f"The figures show the {MOST_FIGURES} worst of {len(table):,}." * (len(table) > MOST_FIGURES),
     ]
     headings = ["model", "data", "values", "RMSE before", "RMSE after", "R² before", "R² after"]

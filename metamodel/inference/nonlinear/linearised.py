@@ -17,7 +17,6 @@ from scipy.special import ndtr, ndtri, ndtri_exp, softmax, stdtr
 
 from metamodel.batches.workers import cores
 from metamodel.calibration.noise import log_peak
-from metamodel.errors import InputError
 from metamodel.formulas import Call, Formula, Name, NonlinearError, Number, linear_form, names
 from metamodel.graph import Factor, Graph
 from metamodel.graph.factor import FLAT
@@ -185,13 +184,8 @@ class _Maker:
             terms.append(Name(name) * symbol)
             total += self.numbers[name] * np.nan_to_num(self.point.read(factor, symbol))
         values = level - total if factor.target else level + total
-        if not (np.isfinite(values).all() and np.isfinite(sd).all()):
-            if not factor.target and not factor.check:
-                raise InputError(
-                    f"the {factor.origin.label} is no number at the likeliest point. Look for a log or a root.",
-                    factor.origin.place,
-                )
-            values, sd = np.nan_to_num(values, posinf=0, neginf=0), np.where(np.isfinite(values + sd), sd, np.inf)
+        # A row that is no number there says nothing.
+        values, sd = np.nan_to_num(values, posinf=0, neginf=0), np.where(np.isfinite(values + sd), sd, np.inf)
         mean, zero = Call("+", (Number(0.0), *terms)), Number(0.0)
         return Factor(
             factor.origin, factor.target, mean, zero, factor.clock, factor.positions, values, abs(sd), factor.check

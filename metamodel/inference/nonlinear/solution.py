@@ -63,10 +63,12 @@ class Drawn(Marginals):
 
     @quietly
     def cdf(self, x: ArrayLike) -> Floats:
+        return self._each(x, lambda index, at: self._sorted[index].searchsorted(at, side="right") / len(self.table))
+
+    def _each(self, x: ArrayLike, function: Callable[[int, Floats], Floats]) -> Floats:
         x = np.broadcast_to(x, np.broadcast_shapes(np.shape(x), self.columns.shape))
-        asked = x.reshape(-1, self.columns.size).T
-        below = np.transpose([own.searchsorted(at, side="right") for own, at in zip(self._sorted, asked, strict=True)])
-        return np.where(np.isnan(self.mean + x), np.nan, below.reshape(x.shape) / len(self.table))
+        found = [function(index, at) for index, at in enumerate(x.reshape(-1, self.columns.size).T if x.size else ())]
+        return np.where(np.isnan(self.mean + x), np.nan, np.transpose(found).reshape(x.shape))
 
     @cached_property
     def smoothed(self) -> list[Smoothed]:
@@ -75,9 +77,7 @@ class Drawn(Marginals):
 
     @quietly
     def pdf(self, x: ArrayLike) -> Floats:
-        x = np.broadcast_to(x, np.broadcast_shapes(np.shape(x), self.columns.shape))
-        heights = [own.pdf(at) for own, at in zip(self.smoothed, x.reshape(-1, self.columns.size).T, strict=True)]
-        return np.where(np.isnan(self.mean), np.nan, np.transpose(heights).reshape(x.shape))
+        return self._each(x, lambda index, at: self.smoothed[index].pdf(at))
 
     def grid(self) -> Floats:
         return self.smoothed[0].grid()
