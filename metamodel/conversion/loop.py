@@ -65,7 +65,7 @@ def _improve(name: str, check: Check, errors: dict[str, float]) -> bool:
     """Add runs around the posterior and refit, unless there is no need, no budget, or no gain from the last time."""
     trainer, first = check.trainer, name not in errors
     learns = trainer.learned.kind.learned
-    stuck = not first and check.honest and check.error > 0.8 * errors[name]
+    stuck = not (first or trainer.task.stochastic) and check.honest and check.error > 0.8 * errors[name]
     # A few runs cannot show that the spread of a stochastic model is right, so it is always learned again there.
     if check.runs is None or stuck or (check.settled and not (first and trainer.task.stochastic)):
         return False
