@@ -77,7 +77,7 @@ class Discrete(Kind):
             index, rank = names.index(name), f"~{name} rank"
             parents = state[f"parents {index}"].tolist()
             source = _Quantile([state[f"spans {one}"] for one in (index, *parents)], state[f"table {index}"])
-            variables[rank] = Inner(prior=Uniform(0, 1), error=not task.stochastic)
+            variables[rank] = Inner(prior=Uniform(lower=0, upper=1), error=not task.stochastic)
             value = source.term("value", Name(rank), *(Name(names[one]) for one in parents))
             variables[name] = Variable(mean=value, sd=0, static=True)
         return variables

@@ -117,7 +117,7 @@ def _ordered(task: Task) -> list[str]:
 
 
 def _coordinates(values: Floats, logarithmic: Floats) -> Floats:
-    return np.log(values.clip(min=1e-300), out=values.astype(float), where=logarithmic.astype(bool))
+    return np.where(logarithmic, np.log(values.clip(min=1e-300)), values)
 
 
 def _points(values: Floats, box: State) -> Floats:

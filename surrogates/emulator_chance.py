@@ -80,7 +80,7 @@ def fit_spread(points: Floats, means: Floats, residuals: Floats) -> State:
     def step(logs: Floats) -> Floats:
         return np.minimum(squares * np.exp(-logs) - 1, 12)
 
-    weights, logs = _field(state, points, means).fit(np.zeros(len(sd)), step, 1.0 * (sd > 0))
+    weights, logs = _field(state, points, means).fit(np.zeros(len(sd)), step, (sd > 0).astype(float))
     state |= {"spread": weights, "sd": sd * np.exp(logs / 2)}
     return state | {"sd": state["sd"] * rms(residuals / (spread(state, points, means) + TINY), 0)}
 
@@ -106,13 +106,13 @@ def fit_chance(points: Floats, means: Sequence[Floats], residuals: Sequence[Floa
     for index, (state, unit) in enumerate(zip(states, units, strict=True)):
         causes, slopes, predicted = _predicted(index, units)
         size = rms(predicted, 0)
-        used = 1.0 * (size > 1e-6)
+        used = (size > 1e-6).astype(float)
         predicted, slopes = predicted * used / (size + TINY), slopes * (used / (size + TINY))[:, None]
 
         def step(angles: Floats, unit: Floats = unit, predicted: Floats = predicted) -> Floats:
             missed = unit - (correlation := np.tanh(angles)) * predicted
             score = correlation + missed * predicted - correlation * (missed * np.cosh(angles)) ** 2
-            return np.minimum((score / (1 + correlation**2)).clip(-6, 6), 10 - angles)
+            return np.asarray(np.minimum((score / (1 + correlation**2)).clip(-6, 6), 10 - angles))
 
         weights, angles = _field(state, points, means[index]).fit(np.arctanh(size.clip(max=1 - 1e-8)), step, used)
         yield state | {"causes": np.reshape(causes, (-1, 3)), "slopes": slopes, "link": weights, "angle": angles}

@@ -184,7 +184,7 @@ def _checked(draws: Draws, stated: Mapping[str, Prior | None]) -> dict[str, Floa
     table = np.column_stack([column.ravel() for column in values.values()]).astype(float)
     ranks = table.argsort(axis=0, kind="stable").argsort(axis=0)
     for columns in (table - table.mean(axis=0), ranks - ranks.mean(axis=0)):
-        new = abs(np.linalg.qr(columns / np.linalg.norm(columns, axis=0), mode="r").diagonal())
+        new = abs(np.diag(np.linalg.qr(columns / np.linalg.norm(columns, axis=0)).R))
         if new.min() < 1e-7:
             raise InputError(f"{chosen[(new < 1e-7).argmax()]} follows from the other variables. {fix}")
     return {key: column.astype(float) for key, column in values.items()}
@@ -206,7 +206,7 @@ def _within(key: str, values: Floats, prior: Prior) -> Floats:
             "Give the prior under which it was sampled, on the same scale."
         )
     least, most = (inner := values[(values > low) & (values < high)]).min(), inner.max()
-    return np.select([values == low, values == high], [(low + least) / 2, (high + most) / 2], values)
+    return np.asarray(np.select([values == low, values == high], [(low + least) / 2, (high + most) / 2], values))
 
 
 def _converged(names: list[str], table: Floats) -> list[Diagnostic]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import ndtri
 
 from metamodel.diagnostics import Diagnostic
@@ -20,7 +21,7 @@ DRAWS, NEIGHBOURS, BATCHES = 40_000, 2000, 20
 
 
 def adequacy(
-    density: Density, names: Sequence[str], draws: Floats, held_out: Floats, rng: np.random.Generator
+    density: Density, names: Sequence[str], draws: Floats, held_out: NDArray[np.bool_], rng: np.random.Generator
 ) -> Diagnostic:
     """Compares the shares of the `draws`, in their order, that lie below the mixture's quantiles of some quantities.
 

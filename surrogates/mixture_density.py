@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import logsumexp, ndtr, ndtri
 
 from metamodel.priors import Prior
@@ -72,7 +73,7 @@ class Coordinates:
         ends = np.transpose([prior.support for prior in self.priors])
         return np.where(np.equal(self.scales, "score"), [[-np.inf], [np.inf]], self.points(ends))
 
-    def inside(self, points: Floats) -> Floats:
+    def inside(self, points: Floats) -> NDArray[np.bool_]:
         """Which points the priors allow."""
         return np.asarray(((points > self.bounds[0]) & (points < self.bounds[1])).all(axis=1))
 
@@ -90,7 +91,7 @@ class Density:
 
     @cached_property
     def _inverses(self) -> Floats:
-        return np.linalg.inv(self.roots).transpose(0, 2, 1).copy()
+        return np.ascontiguousarray(np.linalg.inv(self.roots).transpose(0, 2, 1), dtype=float)
 
     def log_ratio(self, values: Floats) -> Floats:
         """The logarithm of this density over the prior's."""

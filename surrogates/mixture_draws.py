@@ -87,7 +87,7 @@ def _of_posterior(posterior: Posterior, model: str | None, rng: np.random.Genera
         if series.variable.prior:
             draws.priors[label] = series.variable.prior
         elif 0 < (before := posterior.before[node]).sd < np.inf:
-            draws.priors[label] = Normal(float(before.mean), float(before.sd))
+            draws.priors[label] = Normal(mean=float(before.mean), sd=float(before.sd))
     return draws
 
 

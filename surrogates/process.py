@@ -122,7 +122,7 @@ def likeliest_kernel(
         by_length = 2 * np.exp(2 * kernel[:-1]) * ((points * (pulls @ points)).sum(axis=0) - pulls.sum(0) @ points**2)
         slopes = np.append(by_length, math.exp(kernel[-1]) * (points * (by_entry @ points)).sum())
         away = (kernel - usual) / 2
-        return (total + away @ away / 2) / len(points), (slopes + away / 2) / len(points)
+        return float(total + away @ away / 2) / len(points), (slopes + away / 2) / len(points)
 
     options = {"maxfun": STEPS, "ftol": 1e-4, "maxls": 6}
     return np.asarray(minimize(loss, usual, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x)

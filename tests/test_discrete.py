@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from pgmpy.inference import VariableElimination
+from test_docs import examples
 
 from metamodel import Function, InputError, Metamodel, Normal, Uniform
 from surrogates import Surrogate, convert
@@ -61,3 +62,7 @@ def test_it_is_used_only_by_name_and_only_for_static_outputs():
         convert(line, "discrete").fit()
     with pytest.raises(InputError, match="expected a discrete surrogate"):
         to_pgmpy(convert(line))
+
+
+def test_the_example_in_the_docs():
+    assert set(examples("docs/surrogates/discrete.md")["network"].get_parents("on")) == {"signal", "brake"}

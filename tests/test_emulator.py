@@ -3,6 +3,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 from scipy import stats
+from test_docs import examples
 
 from inputs import postprandial
 from metamodel import Clock, Function, InputError, LogNormal, LogUniform, Metamodel, Uniform
@@ -197,3 +198,7 @@ def test_it_objects_to_inputs_that_vary():
     model = Function("echo", lambda times, u: u(times), inputs={"u": 1}, outputs=["y"], times=range(5))
     with pytest.raises(InputError, match="inputs that vary"):
         convert(model, "emulator", ranges={"u": (0, 1)}).fit()
+
+
+def test_the_example_in_the_docs():
+    assert examples("docs/surrogates/emulator.md")["cell"].scores.coverage[0] > 0.8

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 from scipy import signal, stats
+from test_docs import examples
 
 from couplers import Agree
 from inputs.affinity import Affinity
@@ -277,3 +278,7 @@ def test_the_baseline_gpcr_posterior_with_the_affinity_is_the_augmented_one(shar
         logs = np.log10(draws[f"gpcr.{row.parameter}"].values)
         assert logs.mean() == pytest.approx(row.log10_mean, abs=0.15 * row.log10_sd), row.parameter
         assert logs.std() == pytest.approx(row.log10_sd, rel=0.15), row.parameter
+
+
+def test_the_example_in_the_docs():
+    assert examples("docs/surrogates/mixture.md")["earlier"].free == ("a", "b")
