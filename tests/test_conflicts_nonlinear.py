@@ -38,6 +38,16 @@ def test_a_metamodel_that_is_linear_in_logarithms_has_the_tests_of_that_one(trus
     assert set(drawn.conflicts().query("kind != 'parameter'").verdict) == {"conflict"}
 
 
+def test_a_bias_in_log_normal_data_is_one_of_their_logarithms():
+    def joint(mean, values, **noise):
+        model = Network("m", variables={"k": parameter(Normal(0, 0.1)), "y": Variable(mean=mean, sd=0)})
+        return Metamodel([model], time=Clock(step=1, count=20)).observe("m.y", list(values), sd=0.5, **noise).infer()
+
+    logs = np.arange(20) + 0.5 * np.random.default_rng(0).normal(size=20) + 0.4
+    drawn, exact = joint("exp(k + time)", np.exp(logs), noise="log-normal"), joint("k + time", logs)
+    np.testing.assert_allclose(p_values(drawn), p_values(exact), rtol=0.01)
+
+
 def test_a_solver_is_differenced_and_its_working_variables_are_no_groups():
     times, clock = np.arange(1, 7.0), Clock(step=1, count=7)
     data = dict(zip(times, 5 * np.exp(-0.8 * times) + 0.05 * np.random.default_rng(0).normal(size=6), strict=True))

@@ -20,7 +20,6 @@ from metamodel.calibration.noise import log_peak
 from metamodel.formulas import Call, Formula, Name, NonlinearError, Number, linear_form, names
 from metamodel.graph import Factor, Graph
 from metamodel.graph.factor import FLAT
-from metamodel.graph.observing import Observation
 from metamodel.inference.baselines import drawn_alone
 from metamodel.inference.marginals import Floats, quietly
 from metamodel.inference.nonlinear.conditional import Conditional
@@ -141,10 +140,7 @@ class _Maker:
         if factor.noise != "normal":
             score, stretch = _noise_score(factor, gap / sd)
             gap, sd = score * stretch * sd, stretch * sd
-        # In the units of the data, so that a shift of a row is one of the value that was observed.
-        unit = factor.data * np.log(factor.base) if isinstance(factor, Observation) and factor.base else 1.0
-        slopes = {symbol: unit * slope for symbol, slope in slopes.items()}
-        return self._linear(factor, slopes, unit * gap, unit * sd / np.sqrt(factor.power))
+        return self._linear(factor, slopes, gap, sd / np.sqrt(factor.power))
 
     def _prior(self, factor: Factor) -> Factor:
         value = self.point.values[self.graph[str(factor.target)].start]

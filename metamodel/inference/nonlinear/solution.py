@@ -15,6 +15,7 @@ from scipy.special import ndtr
 from metamodel.diagnostics import Diagnostic
 from metamodel.errors import InputError
 from metamodel.graph import Graph, Series
+from metamodel.graph.observing import Observation
 from metamodel.inference.exact import ExactSolution
 from metamodel.inference.labels import all_nodes
 from metamodel.inference.marginals import Floats, Marginals, quietly
@@ -155,11 +156,14 @@ class DrawnSolution:
     def slopes(self, factors: list[int]) -> Floats:
         if self.graph.trust:
             raise InputError("a coupling coefficient needs two-way trust. Compare two inferences with other priors.")
-        moved = {
-            (factor.origin, factor.target, factor.positions[0]) for factor in (self.graph.factors[i] for i in factors)
-        }
-        rows = [i for i, f in enumerate(self.linear.factors) if (f.origin, f.target, f.positions[0]) in moved]
-        return ExactSolution(self.linear, proper=False).slopes(rows)
+        moved = {(f.origin, f.target, f.positions[0]): f for f in (self.graph.factors[index] for index in factors)}
+        linear = ExactSolution(self.linear, proper=False)
+        shift = np.zeros(linear.system.rows.count)
+        for factor, band in zip(self.linear.factors, linear.system.rows.bands, strict=True):
+            if own := moved.get((factor.origin, factor.target, factor.positions[0])):
+                size = 1 / (own.data * np.log(own.base)) if isinstance(own, Observation) and own.base else 1.0
+                shift[band.rows] = size if own.target else -size
+        return linear.components[0].factorisation.solve(shift)[0]
 
 
 def drawn_series(
