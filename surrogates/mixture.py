@@ -78,6 +78,7 @@ class Mixture(Belief, Source):
             "weights": density.weights,
             "means": density.means,
             "roots": density.roots,
+            "data": np.array(self.data, dtype=str),
             "kept": np.array(density.kept),
             "ceiling": np.array(self.ceiling),
             "diagnostics": np.array([json.dumps(astuple(check)) for check in self.diagnostics]),
@@ -90,7 +91,9 @@ def restore(state: State) -> Mixture:
     parts = state["weights"], state["means"], state["roots"], state.get("edges")
     density = Density(coordinates, *parts, float(state["kept"]))
     diagnostics = [Diagnostic(*json.loads(text)) for text in state["diagnostics"]]
-    return Mixture(state["names"].tolist(), density, float(state["ceiling"]), diagnostics)
+    mixture = Mixture(state["names"].tolist(), density, float(state["ceiling"]), diagnostics)
+    mixture.data = tuple(state["data"].tolist())
+    return mixture
 
 
 def from_draws(
@@ -131,6 +134,8 @@ def from_draws(
     table = np.stack([_within(key, values[key], prior) for key, prior in used.items()], axis=-1)
     belief = Mixture.fitted(used, table.reshape(-1, len(used)), rng)
     belief.diagnostics += draws.diagnostics + ([] if draws.sampled else _converged(list(used), table))
+    if isinstance(source, Fit):
+        belief.data = tuple(dataset.digest for dataset in source.calibration.datasets)
     if failure := failure_of(belief.diagnostics):
         warnings.warn(failure, DiagnosticWarning, stacklevel=2)
     if model is None:

@@ -79,6 +79,11 @@ def test_the_likelihood_is_that_of_the_data(first_fit, surrogate):
     assert belief(values)["likelihood"] == pytest.approx(expected, abs=0.15)
 
 
+def test_the_same_data_cannot_count_twice(first_fit, surrogate):
+    with pytest.raises(InputError, match=r"evidence\.0: .* would count twice"):
+        Metamodel([surrogate]).observe(surrogate, first_fit.calibration.datasets)
+
+
 def test_a_nuisance_parameter_is_marginalised():
     data = Measurements("total", "y + offset", value=3, sd=0.3)
     fit = calibrate(summing(a=Normal(0, 2), b=0, c=0), data, parameters={"offset": Normal(0, 0.4)})

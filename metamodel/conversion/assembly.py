@@ -28,6 +28,10 @@ def parts(metamodel: Metamodel) -> dict[str, Part]:
     """What the couplers and the evidence ask of each, found by compiling them against all that it could offer."""
     converted, clock, offers = metamodel.converted, metamodel.time, {}
     for name, own in converted.items():
+        for index, entry in enumerate(metamodel.evidence if own.belief else ()):
+            if own.belief and entry.digest in own.belief.data:
+                message = f"{name} was calibrated on these data, so they would count twice. Leave them out here."
+                raise InputError(message, ("evidence", index))
         with at("models", name):
             every = own.model.parameters.keys() | own.model.inputs.keys()
             task = own.task(clock, every, own.model.available)

@@ -51,6 +51,9 @@ class Belief(ABC):
     diagnostics: list[Diagnostic]
     """Whether it is true to the draws that it was fitted to, and whether those could be trusted."""
 
+    data: tuple[str, ...] = ()
+    """The `digest` of each data set that it is known to hold."""
+
     @abstractmethod
     def log_likelihood(self) -> Formula:
         """Of the parameters, by their `names`."""

@@ -248,6 +248,9 @@ class Surrogate(InputModel):
     def write(self, path: str | Path) -> None:
         self.model.write(path)
 
+    def __str__(self) -> str:
+        return repr(self)
+
     def __repr__(self) -> str:
         if not self.learned:
             return f"<Surrogate of {self.name}{', with its posterior' * bool(self.belief)}>"

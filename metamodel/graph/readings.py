@@ -83,6 +83,15 @@ class Readings(Spec):
         return table
 
     @property
+    def digest(self) -> str:
+        """Equal for the same measurements, wherever they are used. A few values could be equal by chance."""
+        from metamodel.store import content_key
+
+        data, subject = self.data, self.subject.rpartition(".")[2]
+        times = b"" if data.times is None else data.times.tobytes()
+        return content_key(data.values.tobytes(), times, subject if len(set(data.values.tolist())) < 4 else "")
+
+    @property
     def key(self) -> str:
         """Which of the three fields holds the values."""
         return "value" if self.value is not None else "values" if self.values is not None else "file"
