@@ -156,11 +156,11 @@ class DrawnSolution:
     def slopes(self, factors: list[int]) -> Floats:
         if self.graph.trust:
             raise InputError("a coupling coefficient needs two-way trust. Compare two inferences with other priors.")
-        moved = {(f.origin, f.target, f.positions[0]): f for f in (self.graph.factors[index] for index in factors)}
+        moved = {(f.origin, f.target, id(f.positions)): f for f in (self.graph.factors[index] for index in factors)}
         linear = ExactSolution(self.linear, proper=False)
         shift = np.zeros(linear.system.rows.count)
         for factor, band in zip(self.linear.factors, linear.system.rows.bands, strict=True):
-            if own := moved.get((factor.origin, factor.target, factor.positions[0])):
+            if own := moved.get((factor.origin, factor.target, id(factor.positions))):
                 size = 1 / (own.data * np.log(own.base)) if isinstance(own, Observation) and own.base else 1.0
                 shift[band.rows] = size if own.target else -size
         return linear.components[0].factorisation.solve(shift)[0]
