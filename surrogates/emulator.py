@@ -29,12 +29,12 @@ class Emulator(Kind):
     rank: ClassVar[float] = 2
 
     def objection(self, task: Task) -> str:
-        return f"it cannot follow inputs that vary ({', '.join(task.inputs)})" if task.inputs else ""
+        return f"it cannot follow inputs that vary ({', '.join(task.inputs)})" if task.inputs and task.clock else ""
 
     def fit(self, task: Task, runs: Runs, tolerance: Mapping[str, float], rng: np.random.Generator) -> State:
-        values, names = runs.parameters, _ordered(task)
+        values, names = np.hstack([runs.parameters, runs.inputs[:, : len(task.inputs), 0]]), _ordered(task)
         low, high = values.min(axis=0), values.max(axis=0)
-        logarithmic = (task.logarithmic | (high > 100 * low)) & (low > 0)
+        logarithmic = (np.pad(task.logarithmic, (0, len(task.inputs))) | (high > 100 * low)) & (low > 0)
         low, high = _coordinates(np.array([low, high]), logarithmic)
         half = np.where(high > low, (high - low) / 2, 1e-3 * abs(low) + 1e-12)
         box = {"logarithmic": logarithmic, "centre": (low + high) / 2, "unit": half}
@@ -44,7 +44,7 @@ class Emulator(Kind):
         return box | fit_emulator(_points(values, box), tables, focus, limits, rng, stochastic=task.stochastic)
 
     def variables(self, task: Task, state: State) -> dict[str, Variable]:
-        names, arguments = _ordered(task), [Name(name) for name in task.parameters]
+        names, arguments = _ordered(task), [Name(name) for name in (*task.parameters, *task.inputs)]
         source, chances = Emulated(state, [name in task.static for name in names]), [f"~{n} chance" for n in names]
         shared = [f"~doubt {index + 1}" for index in range(len(state["doubt 0/loadings"]))]
         variables: dict[str, Variable] = {name: Inner(mean=0, sd=1, static=True, error=True) for name in shared}

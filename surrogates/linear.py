@@ -113,10 +113,10 @@ class _Design:
         self.table = np.dstack(
             [np.ones((len(runs), slices)), self.outputs, fixed[:, None].repeat(slices, axis=1), inputs, *earlier]
         )
-        self.timeless = 1 + len(outputs) + fixed.shape[1]
-        """How many columns come before the inputs."""
-        self.ends = self.timeless + len(task.inputs) + moving.shape[2] * np.arange(lags + 1)
+        self.ends = 1 + len(outputs) + fixed.shape[1] + len(task.inputs) + moving.shape[2] * np.arange(lags + 1)
         """How many columns each phase may read."""
+        self.timeless = self.ends[0] - (len(task.inputs) if task.clock else 0)
+        """How many a static output may."""
 
         self.centre, spread = self.table.mean(axis=(0, 1)), self.table.std(axis=(0, 1))
         self.spread = np.where(spread > 1e-13 * abs(self.centre), spread, np.maximum(abs(self.centre), 1e-300))

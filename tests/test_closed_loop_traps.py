@@ -1,0 +1,31 @@
+"""Metamodels in which a wrong result could pass the checks of the closed loop, each against quadrature."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from couplers import Drive
+from metamodel import Function, LogNormal, Metamodel, Network, Variable
+
+RATE = LogNormal(0.5, 0.4)
+
+
+def assert_posterior(joint, name, predict, value, sd):
+    """Of a variable whose prior is `RATE`."""
+    rates = RATE.quantile(np.linspace(0, 1, 20_001)[1:-1])
+    weights = stats.norm(predict(rates), sd).pdf(value)
+    mean = np.average(rates, weights=weights)
+    spread = np.average((rates - mean) ** 2, weights=weights) ** 0.5
+    posterior = joint.infer()
+    assert not posterior.failure
+    assert posterior.mean(name) == pytest.approx(mean, abs=0.2 * spread)
+    assert posterior.sd(name) == pytest.approx(spread, rel=0.15)
+    return posterior
+
+
+@pytest.mark.parametrize(("curve", "kind"), [(lambda u: 2 * u - 0.6, "linear"), (lambda u: u / (0.5 + u), "emulator")])
+def test_an_input_acts_on_a_model_with_no_clock(curve, kind):
+    source = Network("a", variables={"x": Variable(prior=RATE)})
+    model = Function("m", lambda u: curve(u(0)), inputs=["u"], outputs=["y"])
+    joint = Metamodel([source, model], couplers=[Drive("m.u", "a.x", sd=0)]).observe("m.y", 0.6, sd=0.02)
+    assert assert_posterior(joint, "a.x", curve, 0.6, 0.02).surrogates().kind.item() == kind
