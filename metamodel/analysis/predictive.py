@@ -141,7 +141,7 @@ class Predictive:
         own, model, observable = series.dataset, calibration.model, series.first.observable
         units = {key: one.unit for key, one in {**model.available, **model.inputs, **calibration.declared}.items()}
         unit = own.unit or (units.get(observable.name) if isinstance(observable, Name) else None)
-        what = str(observable) if series.along else "value"
+        what = "value" if not series.along else str(observable) if len(str(observable)) <= 40 else own.name
         what = f"{what}, relative" if own.relative_to is not None else what
         what = f"{own.transform} of {what}" if own.transformed else what
         y = style.with_unit(what, None if own.relative_to is not None or own.scale is not None else unit)
