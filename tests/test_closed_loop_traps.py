@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from couplers import Drive
-from metamodel import Function, LogNormal, Metamodel, Network, Variable
+from metamodel import Clock, Function, LogNormal, Metamodel, Network, Variable
 
 RATE = LogNormal(0.5, 0.4)
 
@@ -29,3 +29,22 @@ def test_an_input_acts_on_a_model_with_no_clock(curve, kind):
     model = Function("m", lambda u: curve(u(0)), inputs=["u"], outputs=["y"])
     joint = Metamodel([source, model], couplers=[Drive("m.u", "a.x", sd=0)]).observe("m.y", 0.6, sd=0.02)
     assert assert_posterior(joint, "a.x", curve, 0.6, 0.02).surrogates().kind.item() == kind
+
+
+def test_an_output_is_learned_where_it_is_small_and_the_data_are_precise():
+    def burst(times, k, size):
+        return size * np.exp(-2 * times) + np.exp(-k * times / 5)
+
+    model = Function("m", burst, parameters={"k": RATE, "size": LogNormal(100, 1)}, outputs=["y"])
+    joint = Metamodel([model], time=Clock(count=21)).observe("m.y", {15: 0.165}, sd=0.005)
+    assert_posterior(joint, "m.k", lambda k: np.exp(-3 * k), 0.165, 0.005)
+
+
+def decay(times, k):
+    return np.exp(-k * times)
+
+
+def test_data_on_a_log_scale_get_a_surrogate_that_holds_over_decades():
+    model = Function("m", decay, parameters={"k": RATE}, outputs=["y"])
+    joint = Metamodel([model], time=Clock(count=21)).observe("m.y", {20: np.exp(-12)}, sd=0.2, noise="log-normal")
+    assert_posterior(joint, "m.k", lambda k: 20 * k, 12, 0.2)

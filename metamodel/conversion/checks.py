@@ -27,7 +27,9 @@ AIM = 0.12
 AIM_WITH_CHANCE = 0.04
 """The same for a stochastic model. The error of its mean lasts, while its own noise averages out over the data."""
 FINEST = 1e-4
-"""An error below this share of an output's range never matters."""
+"""An error below this share of an output's range matters only where data are that precise."""
+CHANCE_SHARE = 16 / DRAWS
+"""Of one variable's variance, what another may seem to explain by chance."""
 
 
 def rms(values: Floats, axis: int | None = None) -> Floats:
@@ -35,11 +37,15 @@ def rms(values: Floats, axis: int | None = None) -> Floats:
     return np.asarray(np.sqrt(np.mean(np.square(values), axis=axis)))
 
 
-def _draws(task: Task, solution: Solution, series: Mapping[str, Series], count: int, rng: np.random.Generator) -> Runs:
-    """Joint draws of a model's parameters, inputs and outputs."""
-    drawn = drawn_series(solution, list(series.values()), count, rng)
+def _as_runs(task: Task, series: Mapping[str, Series], drawn: Mapping[str, Floats]) -> Runs:
+    """The draws of a model's parameters, inputs and outputs."""
     values = {key: drawn[own.name] for key, own in series.items()}
-    return Runs(*design_from(task, values, count), {key: values[key] for key in task.outputs}, np.ones(count, bool))
+    return Runs(*design_from(task, values, DRAWS), {key: values[key] for key in task.outputs}, np.ones(DRAWS, bool))
+
+
+def resolution(draws: Floats) -> Floats:
+    """In each slice, the sd of some draws of an output, but at least a hundredth of its value."""
+    return np.asarray(np.hypot(draws.std(axis=0), 0.01 * draws.mean(axis=0)) + FINEST**2 * abs(draws).max() + 1e-300)
 
 
 class Check:
@@ -50,12 +56,20 @@ class Check:
         self.trainer, self.graph, self.rng = trainer, solution.graph, rng
         task, learned, name = trainer.task, trainer.learned, trainer.task.model.name
         self.instances = list(instances(self.graph, task))
-        self.draws = [_draws(task, solution, own, DRAWS, rng) for own in self.instances]
+        following = self.graph.downstream(own[key].name for own in self.instances for key in task.outputs)
+        statics = [own for own in self.graph.shown if not own.clock and own.name not in following]
+        wanted_series = {own.name: own for own in (*statics, *(s for own in self.instances for s in own.values()))}
+        joint = drawn_series(solution, list(wanted_series.values()), DRAWS, rng)
+        self.draws = [_as_runs(task, own, joint) for own in self.instances]
+        self.statics = np.reshape([joint[own.name] for own in statics], (-1, DRAWS))
+        """Draws of the static variables that do not follow from its outputs."""
         self.spread = {
             key: np.hypot(np.min([own.outputs[key].std(axis=0) for own in self.draws], axis=0), FINEST * size)
             for key, size in ranges(learned.runs).items()
         }
         """The posterior sd of each output."""
+        self.sharpest: dict[str, float] = {}
+        """That in the slice where the data need more of an output than its surrogate gives."""
         self.used = [key for key in task.outputs if key in trainer.part.read]
 
         beyond = learned.beyond(Runs.joined(self.draws).design) > 0
@@ -96,6 +110,8 @@ class Check:
                 surprise = rms(gaps / np.hypot(rms(sd, 0), AIM * np.hypot(spread, 0.3 * rms(spread))))
                 error = np.maximum(rms(gaps), rms(sd)) / rms(spread)
             surprises[key], errors[key] = np.nan_to_num([surprise, error], nan=np.inf, posinf=np.inf).tolist()
+        if trainer.learned.kind.learned and not task.stochastic:
+            errors |= {key: max(errors[key], blur) for key, blur in self._blurs().items()}
         worst = max(surprises, key=surprises.__getitem__)
         meaning = f"How far {name}.{worst} lies from its surrogate at posterior draws, in the surrogate's sds. {more}"
         self.diagnostics.append(
@@ -110,10 +126,33 @@ class Check:
         if self.runs:
             trainer.learned = trainer.learned.scored(trainer.learned.score(self.runs, self.tolerance, found))
 
+    def _blurs(self) -> dict[str, float]:
+        """What a mean over all slices hides: an error where an output is small and the data are precise.
+
+        Either it explains a share of a static variable's variance, or the data fix the output far more closely.
+        """
+        learned, statics = self.trainer.learned, self.statics - self.statics.mean(axis=1, keepdims=True)
+        statics /= np.hypot(rms(statics, 1), 1e-9 * rms(self.statics, 1))[:, None] + 1e-300
+        blurs = dict.fromkeys(self.used, 0.0)
+        for own in self.draws:
+            centres, some = learned.predict(own.design, sds=False), learned.predict(own[:8].design)
+            for key in self.used:
+                values = own.outputs[key].reshape(DRAWS, -1)
+                error, scale = values - centres[key].centre.reshape(DRAWS, -1), resolution(values)
+                shares = np.square(statics @ error / DRAWS / np.hypot(error.std(axis=0), FINEST * scale))
+                explained = 2 * (shares.max(axis=0, initial=0) - CHANCE_SHARE)
+                blur = np.nan_to_num(np.maximum(explained, np.median(some[key].sd, axis=0) / scale - 1.5))
+                if blur.max() > max(AIM, blurs[key]):
+                    blurs[key], self.sharpest[key] = float(blur.max()), float(values[:, blur.argmax()].std())
+        return blurs
+
     @cached_property
     def tolerance(self) -> dict[str, float]:
         """For the next fit. An output that nothing reads need be no better than it was."""
-        own = {key: 0.7 * AIM * float(rms(spread)) for key, spread in self.spread.items()}
+        own = {
+            key: 0.7 * AIM * min(float(rms(spread)), self.sharpest.get(key) or np.inf)
+            for key, spread in self.spread.items()
+        }
         if not self.trainer.learned.kind.learned:  # it states no error that is within the tolerance
             return own
         return {key: size if key in self.used else max(size, self.trainer.tolerance[key]) for key, size in own.items()}

@@ -30,7 +30,7 @@ Z90 = 1.6448536269514722
 
 
 class Prediction(NamedTuple):
-    """Each is by run and, unless the output is static, by slice. `doubt` is the part of the sd that more runs reduce."""
+    """Each is by run and, unless the output is static, by slice. `doubt` is the part of the sd that runs reduce."""
 
     centre: Floats
     sd: Floats
@@ -97,8 +97,8 @@ class Learned:
         return whole, Conditional(replace(graph, factors=tuple(quiet)), given) if task.stochastic else whole
 
     @quietly
-    def predict(self, design: Design) -> dict[str, Prediction]:
-        """By whole rollouts of its network."""
+    def predict(self, design: Design, *, sds: bool = True) -> dict[str, Prediction]:
+        """By whole rollouts of its network. Without `sds` it takes one for each run, with no noise."""
         task, (whole, doubted), count = self.task, self._conditionals, len(design.parameters)
         outputs = [whole.graph[f"{task.model.name}.{name}"] for name in task.outputs]
         columns = [*design.parameters.T, *(design.inputs if task.clock else design.inputs[..., 0]).swapaxes(0, 1)]
@@ -113,8 +113,9 @@ class Learned:
                 parts.append([drawn.mean(axis=1), drawn.std(axis=1, ddof=min(1, draws - 1))])
             return np.concatenate(parts, axis=1)
 
-        noisy = any(own.prior or any(sd != Number(0.0) for *_, sd in own.phases) for own in self.variables.values())
-        centre, sd = moments(whole, DRAWS if noisy else 1)
+        variables = self.variables.values()
+        noisy = sds and any(own.prior or any(sd != Number(0.0) for *_, sd in own.phases) for own in variables)
+        centre, sd = moments(whole, DRAWS) if noisy else moments(whole, 1, 0.0)
         centre = moments(whole, 1, 0.0)[0] if noisy and not task.stochastic else centre
         every = np.array([centre, sd, moments(doubted, DRAWS // 2)[1] if task.stochastic else sd])
         blocks = np.split(every, np.cumsum([series.count for series in outputs[:-1]], dtype=int), axis=2)
