@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from couplers import Drive
-from metamodel import Clock, Function, LogNormal, Metamodel, Network, Variable
+from metamodel import Clock, Function, LogNormal, Metamodel, Network, Ode, PymcModel, State, Variable
 
 RATE = LogNormal(0.5, 0.4)
 
@@ -48,3 +48,28 @@ def test_data_on_a_log_scale_get_a_surrogate_that_holds_over_decades():
     model = Function("m", decay, parameters={"k": RATE}, outputs=["y"])
     joint = Metamodel([model], time=Clock(count=21)).observe("m.y", {20: np.exp(-12)}, sd=0.2, noise="log-normal")
     assert_posterior(joint, "m.k", lambda k: 20 * k, 12, 0.2)
+
+
+@pytest.mark.parametrize(
+    ("model", "clock"),
+    [
+        (Function("m", decay, parameters={"k": RATE}, outputs=["y"]), Clock(step=2, count=3)),
+        (Function("m", decay, parameters={"k": RATE}, outputs=["y"], times=[0, 0.25, 0.5, 4]), None),
+        (
+            Ode("m", parameters={"k": RATE, "g": LogNormal(1, 1)}, states={"y": State(1, "g*max(0, time - 9) - k*y")}),
+            Clock(step=2, count=30),
+        ),
+    ],
+    ids=["three slices", "uneven times", "one slice in thirty"],
+)
+def test_data_between_slices_see_the_model_and_not_a_straight_line(model, clock):
+    joint = Metamodel([model], time=clock).observe("m.y", {1: 0.5}, sd=0.01)
+    assert_posterior(joint, "m.k", lambda k: decay(1, k), 0.5, 0.01)
+
+
+def test_a_model_with_only_its_own_times_is_interpolated():
+    pm = pytest.importorskip("pymc")
+    with pm.Model(coords={"time": np.arange(5.0)}) as model:
+        pm.Deterministic("y", pm.math.exp(-pm.LogNormal("k", np.log(0.5), 0.4) * np.arange(5.0)), dims="time")
+    joint = Metamodel([PymcModel("m", model)]).observe("m.y", {2.5: 0.25}, sd=0.02)
+    assert_posterior(joint, "m.k", lambda k: (decay(2, k) + decay(3, k)) / 2, 0.25, 0.02)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Mapping
 
 import numpy as np
 
-from metamodel.conversion.checks import Check, rms
-from metamodel.conversion.running import can_run, report_times
+from metamodel.conversion.checks import Check, resolution, rms
+from metamodel.conversion.running import can_run, report_times, with_half_step
 from metamodel.conversion.training import halved
+from metamodel.errors import InputError
 from metamodel.inference.marginals import quietly
 from metamodel.input_models.signal import Floats
 
@@ -21,33 +22,38 @@ HARMLESS = 0.1
 def coarseness(check: Check) -> float:
     """How far an output that is read moves, in its posterior sds. The inputs then follow a spline."""
     task, run, design = check.trainer.task, check.trainer.run, check.draws[0][:RUNS].design
-    between = {key for key in check.used if key not in task.static and _is_read_between(check, key)}
-    if not (clock := task.clock) or clock.count < 4 or not (between or task.inputs) or not can_run(task.model):
+    if not task.clock or task.clock.count < 2 or not check.used or not can_run(task.model):
         return 0.0
-    if not check.used or len(np.asarray(report_times(task.model, clock.finer(2)))) != 2 * clock.count - 1:
+    courses = (key for key in check.used if key not in task.static)
+    between = {key: points for key in courses if (points := _read_between(check, key)) is not None}
+    if not (between or task.inputs):
         return 0.0
 
-    def moved(before: dict[str, Floats], after: dict[str, Floats]) -> float:
-        worst = 0.0
+    def moved(before: dict[str, Floats], after: dict[str, Floats], between: Mapping[str, Floats]) -> float:
+        found = [0.0]
         for key in check.used:
             gaps = after[key] - (before[key] if key in task.static else halved(before[key]))
-            gaps = gaps if key in between or key in task.static else gaps[:, ::2]
-            if len(gaps := gaps[np.isfinite(gaps).reshape(len(gaps), -1).all(axis=1)]):
-                worst = max(worst, float(rms(gaps) / rms(check.spread[key])))
-        return worst
+            if not len(gaps := gaps[np.isfinite(gaps).reshape(len(gaps), -1).all(axis=1)]):
+                continue
+            found.append(rms(gaps if key in between or key in task.static else gaps[:, ::2]) / rms(check.spread[key]))
+            if key in between and not task.stochastic:
+                draws = halved(check.draws[0].outputs[key])
+                scale = np.minimum(halved(check.spread[key]), resolution(draws))
+                found.extend(np.interp(2 * between[key], np.arange(len(scale)), rms(gaps, 0) / scale))
+        return float(max(found))
 
     inputs = _smooth(check, design.inputs)
-    fine = run.every(replace(task, clock=clock.finer(2)), design.parameters, inputs)[0].outputs
+    try:
+        fine = run.every(with_half_step(task), design.parameters, inputs)[0].outputs
+    except InputError:  # it has no other times than its own
+        return 0.0
     if task.stochastic:
-        return moved({key: own if key in task.static else own[:, ::2] for key, own in fine.items()}, fine)
-    found = moved(run.every(task, *design)[0].outputs, fine)
-    if found > HARMLESS and not task.model.differentiable:
+        return moved({key: own if key in task.static else own[:, ::2] for key, own in fine.items()}, fine, between)
+    coarse = run.every(task, *design)[0].outputs
+    if (found := moved(coarse, fine, between)) > HARMLESS and not task.model.differentiable:
         # A model that takes one step of its own for each time that it reports is another model on another clock.
-        finer = run.every(replace(task, clock=clock.finer(4)), design.parameters, _held(check, halved(inputs)))[
-            0
-        ].outputs
-        between = set()
-        if moved(fine, finer) > 0.8 * found:
+        finer = run.every(with_half_step(with_half_step(task)), design.parameters, _held(check, halved(inputs)))[0]
+        if moved(fine, finer.outputs, {}) > 0.8 * max(HARMLESS, moved(coarse, fine, {})):
             return 0.0
     return found
 
@@ -73,13 +79,15 @@ def _held(check: Check, inputs: Floats) -> Floats:
     return inputs
 
 
-def _is_read_between(check: Check, key: str) -> bool:
-    """By interpolation or by a window."""
-    names = {own[key].name for own in check.instances}
-    return any(
-        symbol.lag or (factor.locate(check.graph.series[symbol.name], 0) % 1).any()
-        for factor in check.graph.factors
-        if factor.origin.kind != "model"
-        for symbol in factor.reads
-        if symbol.name in names
-    )
+def _read_between(check: Check, key: str) -> Floats | None:
+    """None if it is read only at times that the model reports. Otherwise, where between them single values are."""
+    task, names, points = check.trainer.task, {own[key].name for own in check.instances}, []
+    assert task.clock is not None
+    reported = task.clock.positions(np.asarray(report_times(task.model, task.clock)))
+    for factor in (factor for factor in check.graph.factors if factor.origin.kind != "model"):
+        for symbol in (symbol for symbol in factor.reads if symbol.name in names):
+            positions = factor.locate(check.graph.series[symbol.name], symbol.lag)
+            others = positions[(positions % 1 > 0) | ~np.isin(positions, reported)]
+            if symbol.lag or len(others):
+                points.append(others[:0] if factor.target and len(positions) > 1 else others)
+    return np.concatenate(points) if points else None

@@ -45,6 +45,13 @@ def report_times(model: Simulator, clock: Clock | None) -> Floats | None:
     return own if uneven and own[0] <= clock.times[0] and own[-1] >= clock.times[-1] else clock.times
 
 
+def with_half_step(task: Task) -> Task:
+    """A model with uneven times of its own then reports in every slice."""
+    assert task.clock is not None
+    uneven = not np.array_equal(np.asarray(report_times(task.model, task.clock)), task.clock.times)
+    return replace(task, clock=task.clock.finer(2), model=task.model._copy(times=None) if uneven else task.model)
+
+
 def probe(model: Simulator, clock: Clock | None, guesses: dict[str, float]) -> Probe:
     """`guesses` are for the inputs that have no values."""
     if isinstance(model, OdeModel | Declared):

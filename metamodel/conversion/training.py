@@ -15,7 +15,7 @@ from metamodel.conversion.choice import candidates, choose, fitted, is_within
 from metamodel.conversion.design import first_design
 from metamodel.conversion.learned import Learned, ranges
 from metamodel.conversion.networks import Part, own_course
-from metamodel.conversion.running import Runner, can_run, table_runs
+from metamodel.conversion.running import Runner, can_run, table_runs, with_half_step
 from metamodel.conversion.surrogate import Surrogate
 from metamodel.conversion.task import Design, Runs, Task
 from metamodel.errors import InputError
@@ -115,7 +115,8 @@ class Trainer:
         if (count := int(min(self.surrogate.runs or self.wanted, self.affordable))) < least:
             cost = f", which take about {least * self.run.seconds / self.workers:.3g} s" * (self.run.seconds > 0.01)
             raise InputError(
-                f"a surrogate of {task.model.name} needs at least {least} runs{cost}. Convert it with runs={least} or more."
+                f"a surrogate of {task.model.name} needs at least {least} runs{cost}. "
+                f"Convert it with runs={least} or more."
             )
         chosen = choose(task, self._design(count, pilot, least // 2), methods, self.tolerance, self.rng)
         return min([*exact, chosen], key=lambda one: max(score.error for score in one.scores.values()))
@@ -165,7 +166,7 @@ class Trainer:
             return False
         count = len(old.runs) if old.kind.learned else 2 * CHECKING_RUNS
         chosen = old.runs[np.argsort(~old.runs.focus, kind="stable")[: min(count, self.allowance or count)]]
-        task = replace(self.task, clock=clock.finer(2))
+        task = with_half_step(self.task)
         runs, ok = self.run.every(task, chosen.parameters, halved(chosen.inputs))
         if ok.mean() < 0.5:
             return False
