@@ -6,6 +6,7 @@ from scipy import stats
 
 from couplers import Drive
 from metamodel import Clock, Function, LogNormal, Metamodel, Network, Ode, PymcModel, State, Variable
+from surrogates import Surrogate, convert
 
 RATE = LogNormal(0.5, 0.4)
 
@@ -73,3 +74,13 @@ def test_a_model_with_only_its_own_times_is_interpolated():
         pm.Deterministic("y", pm.math.exp(-pm.LogNormal("k", np.log(0.5), 0.4) * np.arange(5.0)), dims="time")
     joint = Metamodel([PymcModel("m", model)]).observe("m.y", {2.5: 0.25}, sd=0.02)
     assert_posterior(joint, "m.k", lambda k: (decay(2, k) + decay(3, k)) / 2, 0.25, 0.02)
+
+
+def test_a_parameter_with_a_log_normal_prior_can_be_knocked_out(tmp_path):
+    model = Function("m", lambda times, k, g: decay(times, k + g), parameters={"k": RATE, "g": RATE}, outputs=["y"])
+    joint = Metamodel([model], time=Clock(count=6)).observe("m.y", {2: 0.25}, sd=0.02, condition={"g": 0})
+    assert_posterior(joint, "m.k", lambda k: decay(2, k), 0.25, 0.02)
+
+    line = Function("m", lambda k: 2 * k, parameters={"k": RATE}, outputs=["y"])
+    convert(line, ranges={"k": (-1, 1)}).save(tmp_path / "line.npz")
+    assert Surrogate.load(tmp_path / "line.npz").predict({"k": -0.5})["y"].item() == pytest.approx(-1)

@@ -31,14 +31,14 @@ def candidates(task: Task, named: str | None) -> list[str]:
     objections = {name: kind.objection(task) for name, kind in kinds.items() if named or kind.rank < math.inf}
     if all(objections.values()):
         reasons = " ".join(f"{name}: {objection.rstrip('.')}." for name, objection in objections.items())
-        raise InputError(
-            f"{'that' if named else 'no'} kind of surrogate can{'not' * bool(named)} stand for {task.model.name}. {reasons}"
-        )
+        subject = "that kind of surrogate cannot" if named else "no kind of surrogate can"
+        raise InputError(f"{subject} stand for {task.model.name}. {reasons}")
     return sorted((name for name, objection in objections.items() if not objection), key=lambda name: kinds[name].rank)
 
 
 def fitted(task: Task, runs: Runs, method: str, tolerance: Mapping[str, float], rng: np.random.Generator) -> Learned:
     """One kind, on all the runs."""
+    task = task.over(runs)
     return Learned(task, runs, method, plugins.load("surrogates", method)().fit(task, runs, tolerance, rng))
 
 
@@ -55,7 +55,7 @@ def choose(
     held = np.isin(np.arange(len(runs)), focus[: min(MOST_HELD_OUT, max(2, round(HELD_OUT * len(focus))))])
     tried: list[Learned] = []
     for method in progress(methods, f"Fitting surrogates of {task.model.name}"):
-        one = fitted(task, runs[~held], method, tolerance, rng)
+        one = fitted(task.over(runs), runs[~held], method, tolerance, rng)
         tried.append(one := one.scored(one.score(runs[held], tolerance)))
         if is_within(one, tolerance):
             tried = [one]

@@ -144,7 +144,7 @@ class Learned:
         """For each run and each parameter and input, how far it lies outside the training region, in its widths."""
         if not self.kind.learned:
             return np.zeros((len(design.parameters), len(self.task.parameters) + len(self.task.inputs)))
-        logs = self.task.logarithmic & (self.runs.parameters.min(axis=0) > 0)
+        logs = self.task.logarithmic
         seen, asked = (np.where(logs, np.log(own.parameters), own.parameters)[..., None] for own in (self.runs, design))
         parts = []
         for known, values in ((seen, asked), (self.runs.inputs, design.inputs)):

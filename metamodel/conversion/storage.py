@@ -102,11 +102,11 @@ def read(path: str | Path, name: str | None, model: Simulator | None) -> Saved:
     if not about["method"]:
         return Saved(fields, None)
     shape = (tuple(about["varied"]), tuple(saved.inputs), tuple(saved.outputs), frozenset(about["static"]))
-    runs, scores = (
-        Runs(outputs=group("outputs"), **group("runs")),
-        {key: Score(*own) for key, own in about["scores"].items()},
+    runs = Runs(outputs=group("outputs"), **group("runs"))
+    scores = {key: Score(*own) for key, own in about["scores"].items()}
+    learned = Learned(
+        Task(model, clock, *shape, about["stochastic"]).over(runs), runs, about["method"], group("state"), scores
     )
-    learned = Learned(Task(model, clock, *shape, about["stochastic"]), runs, about["method"], group("state"), scores)
     if model is saved and not learned.kind.learned:
         raise InputError(f"{file} holds no equations, only how to solve them. Give its 'model' too.")
     return Saved(fields, learned)

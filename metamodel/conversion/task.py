@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,6 +32,12 @@ class Task:
     static: frozenset[str] = frozenset()
     stochastic: bool = False
     """Whether two runs at the same values differ."""
+    plain: frozenset[str] = frozenset()
+    """The parameters that runs take to 0 or below, as a knockout does whatever the prior."""
+
+    def over(self, runs: Runs) -> Task:
+        """The same, for these runs."""
+        return replace(self, plain=self.plain | {*compress(self.parameters, (runs.parameters <= 0).any(axis=0))})
 
     @property
     def held(self) -> list[str]:
@@ -40,7 +47,7 @@ class Task:
     @property
     def logarithmic(self) -> NDArray[np.bool_]:
         """Which of the parameters are best seen on a logarithmic scale."""
-        priors = (self.model.parameters[name].prior for name in self.parameters)
+        priors = (None if name in self.plain else self.model.parameters[name].prior for name in self.parameters)
         return np.array([prior is not None and spans_decades(prior) for prior in priors], dtype=bool)
 
 
