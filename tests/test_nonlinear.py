@@ -207,3 +207,11 @@ def test_random_linear_graphs_match_the_exact_engine(seed):
     assert (abs(path - mean) <= 1e-3 * sd + 1e-6 * abs(mean).max() * (sd == 0)).all()
     drawn = metamodel.infer(engine="linearised")
     np.testing.assert_allclose(drawn.after.sd[nodes][sd > 1e-6 * abs(mean)], sd[sd > 1e-6 * abs(mean)], rtol=0.06)
+
+
+def test_exact_evidence_that_contradicts_a_fixed_value_is_refused():
+    variables = {"k": parameter(prior=LogNormal(0.5, 0.4)), "size": parameter(mean=1, sd=0)}
+    joint = Metamodel([Network("m", variables=variables)]).observe("m.k", 0.6, sd=0.05)
+    assert joint.given({"m.size": 1}).infer().mean("m.k") == pytest.approx(joint.infer().mean("m.k"))
+    with pytest.raises(InputError, match=r"m\.size is contradictory.*differs by 1\."):
+        joint.given({"m.size": 2}).infer()

@@ -79,7 +79,7 @@ class Conditional:
         )
 
     def _tie(self, factor: Factor) -> Factor:
-        """A bridge with noise behind it is sampled around its prediction, and its conditional becomes an observation."""
+        """A bridge with noise behind it is sampled around its prediction, and its conditional is then observed."""
         drawn = f"#{factor.target}"
         return replace(factor, target=None, mean=Name(drawn) - factor.mean)
 
@@ -185,17 +185,31 @@ class Conditional:
             factor, rows = program.factors[index], program.rows.bands[index].rows
             if not program.random[rows].all() and self._roles.ancestors(self._roles.reads(factor)) & self.priors.keys():
                 raise InputError(
-                    f"no value of the parameters would meet the exact {factor.origin.label} by chance. Give it an sd above 0.",
+                    f"no value of the parameters would meet the exact {factor.origin.label} by chance. "
+                    "Give it an sd above 0.",
                     factor.origin.place,
                 )
             program.soften(index, np.full(1, 1e100))
         for index in program.exact:
             rows = program.rows.bands[index].rows
             drawn = program.run(results, np.arange(rows.start, rows.stop), rng).values
+            self._refuse_contradiction(program.factors[index], drawn[0], ~program.random[rows])
             drawn = np.sort(np.nan_to_num(drawn, posinf=0, neginf=0), axis=0)
             spread = drawn[3 * sets // 4] - drawn[sets // 4] + 1e-4 * abs(drawn[sets // 2])
             program.soften(index, EXACT * np.where((spread > 0) & (spread < 1e50), spread, 1.0))
         self._softened = True
+
+    def _refuse_contradiction(self, factor: Factor, means: Floats, fixed: NDArray[np.bool_]) -> None:
+        """Otherwise its vast misfit would swamp all other data in rounding."""
+        values, size = (0.0, 1.0) if factor.values is None else (factor.values, abs(means).max())
+        exact = fixed if factor.sds is None else fixed & ~(factor.sds > 0)
+        misses = abs(values - means)[exact & ~np.isclose(means, values, 1e-9, 1e-12 * size)]
+        if len(misses) and len(self.scenarios) == 1 and not self.given:
+            raise InputError(
+                f"the exact {factor.origin.label} is contradictory: that is already fixed, at a value that differs by "
+                f"{misses[0]:.6g}. Give an sd above 0, or change a constant with 'with_constants'.",
+                factor.origin.place,
+            )
 
 
 def _sets(values: Mapping[str, Floats]) -> int:
