@@ -5,7 +5,19 @@ import pytest
 from scipy import stats
 
 from couplers import Drive
-from metamodel import Clock, Function, LogNormal, Metamodel, Network, Ode, PymcModel, State, Variable
+from metamodel import (
+    Clock,
+    Dataset,
+    Function,
+    InputError,
+    LogNormal,
+    Metamodel,
+    Network,
+    Ode,
+    PymcModel,
+    State,
+    Variable,
+)
 from surrogates import Surrogate, convert
 
 RATE = LogNormal(0.5, 0.4)
@@ -84,3 +96,19 @@ def test_a_parameter_with_a_log_normal_prior_can_be_knocked_out(tmp_path):
     line = Function("m", lambda k: 2 * k, parameters={"k": RATE}, outputs=["y"])
     convert(line, ranges={"k": (-1, 1)}).save(tmp_path / "line.npz")
     assert Surrogate.load(tmp_path / "line.npz").predict({"k": -0.5})["y"].item() == pytest.approx(-1)
+
+
+def test_a_driven_ode_is_refused_a_clock_that_starts_after_it():
+    source = Ode("a", parameters={"k": RATE}, states={"x": State(1, "-k*x")})
+    tank = Ode("b", inputs=["u"], states={"y": State(0, "u")})
+    with pytest.raises(InputError, match="Start its clock at 0"):
+        Metamodel([source, tank], time=Clock(start=2, count=4), couplers=[Drive("b.u", "a.x", sd=0)])
+
+
+def test_times_that_may_be_in_either_of_two_units_need_one():
+    model = Ode("m", parameters={"k": RATE}, states={"x": State(1, "-k*x/60")}, time_unit="s")
+    joint = Metamodel([model], time=Clock(count=4, unit="min"))
+    with pytest.raises(InputError, match="may be in either"):
+        joint.observe("m.x", {2: 0.25}, sd=0.02)
+    for data in (Dataset([0.25], times=[2], time_unit="min"), {120: 0.25}):
+        assert_posterior(joint.observe("m.x", data, sd=0.02), "m.k", lambda k: decay(2, k), 0.25, 0.02)

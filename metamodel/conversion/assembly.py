@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -13,10 +13,12 @@ from metamodel.conversion.task import Design, Task
 from metamodel.conversion.training import Trainer
 from metamodel.errors import InputError, at
 from metamodel.graph import Graph, Series
+from metamodel.graph.evidence import Evidence
 from metamodel.inference.labels import all_nodes
 from metamodel.inference.nonlinear.conditional import Conditional
 from metamodel.input_models.signal import Floats
-from metamodel.networks import Network
+from metamodel.input_models.simulator import Simulator
+from metamodel.networks import Clock, Network
 
 if TYPE_CHECKING:
     from metamodel.graph import Metamodel
@@ -51,6 +53,10 @@ def parts(metamodel: Metamodel) -> dict[str, Part]:
                 "Declare an input there and couple that, or use an agree.",
                 driven[name].place,
             )
+        if stated := offers[model].time:
+            _check_start(graph, own.model, stated, converted)
+            if clock and stated.step != clock.step and own.clock(None) is None:
+                _check_bare_times(metamodel, graph, model, stated)
         inputs = (name for name in names if names[name] in own.model.inputs and name in read)
         agreed = {names[name] for name in inputs if name not in driven and graph.agreements(name)}
         coupled, used = ({names[name] for name in names.keys() & some} for some in (driven.keys(), read))
@@ -58,6 +64,33 @@ def parts(metamodel: Metamodel) -> dict[str, Part]:
             own.task(clock, coupled | agreed, used), own.belief, own.trust, used, coupled | agreed, agreed
         )
     return found
+
+
+def _check_start(graph: Graph, model: Simulator, clock: Clock, converted: Collection[str]) -> None:
+    """Until its clock starts an input keeps its first value, which is wrong if another model's course drives it."""
+    if model.start is not None and clock.start > model.start + 1e-9 * clock.step:
+        courses = (series.name for series in graph.shown if series.clock and series.model in converted)
+        moving = graph.downstream(name for name in courses if graph.role(name) == "output")
+        for name in (name for name in model.inputs if f"{model.name}.{name}" in moving):
+            raise InputError(
+                f"{model.name} starts at {model.start:g}, but its input {name} is coupled only from {clock.start:g} "
+                f"on. Start its clock at {model.start:g}.",
+                ("models", model.name),
+            )
+
+
+def _check_bare_times(metamodel: Metamodel, graph: Graph, name: str, clock: Clock) -> None:
+    """For a model that takes the metamodel's clock, in a unit of its own."""
+    for index, entry in enumerate(metamodel.evidence):
+        if not isinstance(entry, Evidence) or graph[entry.variable].model != name or entry.data.time_unit:
+            continue
+        outer, times = metamodel.time, entry.data.times
+        if outer and times is not None and times.any() and not outer.outside(outer.positions(times)).any():
+            raise InputError(
+                f"{name} counts {clock.unit} and the metamodel {outer.unit}, so these times may be in either. Give "
+                f"their unit, in a heading such as 'time ({outer.unit})' or as the time_unit of a Dataset.",
+                ("evidence", index),
+            )
 
 
 def instances(graph: Graph, task: Task) -> Iterator[dict[str, Series]]:
@@ -156,8 +189,8 @@ class Assembly:
             if not (usable := np.isfinite(drawn).all(axis=1)).any():
                 lost = min(names, key=lambda one: np.isfinite(blocks[one]).all(axis=1).sum())
                 raise InputError(
-                    f"{name}.{lost} gets no values in a pilot of the metamodel. Drive it, set it or put it in an agree; "
-                    f"if it is coupled, convert with ranges={{{lost!r}: (low, high)}}.",
+                    f"{name}.{lost} gets no values in a pilot of the metamodel. Drive it, set it or put it in an "
+                    f"agree; if it is coupled, convert with ranges={{{lost!r}: (low, high)}}.",
                     ("models", name),
                 )
             found[name] = {one: block[usable] for one, block in blocks.items()}

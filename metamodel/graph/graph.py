@@ -153,7 +153,7 @@ class Graph:
         for factor in self.factors:
             for read in factor.reads if factor.target else ():
                 children.setdefault(read.name, set()).add(str(factor.target))
-        reached, queue = set(sources), list(sources)
+        reached = set(queue := list(sources))
         for current in queue:
             queue += children.get(current, set()) - reached
             reached |= children.get(current, set())
