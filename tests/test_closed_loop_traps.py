@@ -18,6 +18,7 @@ from metamodel import (
     State,
     Variable,
 )
+from metamodel.inference import DiagnosticWarning
 from surrogates import Surrogate, convert
 
 RATE = LogNormal(0.5, 0.4)
@@ -112,3 +113,18 @@ def test_times_that_may_be_in_either_of_two_units_need_one():
         joint.observe("m.x", {2: 0.25}, sd=0.02)
     for data in (Dataset([0.25], times=[2], time_unit="min"), {120: 0.25}):
         assert_posterior(joint.observe("m.x", data, sd=0.02), "m.k", lambda k: decay(2, k), 0.25, 0.02)
+
+
+def test_the_effect_of_a_course_on_a_static_output_does_not_pass_for_chance():
+    def infer(weight):
+        def total(times, rng, u):
+            return weight * u(times).sum() + 0.3 * rng.normal()
+
+        source = Network("a", variables={"k": Variable(prior=RATE), "x": Variable(mean="k*time", sd=0)})
+        model = convert(Function("m", total, inputs=["u"], outputs=["y"]), runs=100)
+        joint = Metamodel([source, model], time=Clock(count=5), couplers=[Drive("m.u", "a.x", sd=0)])
+        return joint.observe("m.y", 7 * weight, sd=0.3).infer()
+
+    assert not infer(0).failure
+    with pytest.warns(DiagnosticWarning, match="effect of the inputs on m.y"):
+        infer(1)

@@ -86,13 +86,25 @@ class Check:
         limited = learned.kind.learned and can_run(task.model)
         drawn = self._chosen(max(FEWEST_RUNS, min(wanted, trainer.allowance // 4)) if limited else wanted)
         if can_run(task.model):
-            runs, ok = trainer.run.every(task, *drawn.design)
+            spent, (runs, ok) = trainer.run.spent, trainer.run.every(task, *drawn.design)
+            self._vary_inputs(runs[:FEWEST_RUNS], spent)
             self.runs, drawn = runs[ok], drawn[ok]
             if not ok.all():
                 meaning = f"The share of posterior draws at which {name} fails: {trainer.run.cause}. Narrow its priors."
                 self.diagnostics.append(Diagnostic(f"failed runs of {name}", float(1 - ok.mean()), 0.1, meaning))
         if len(drawn) > 1:
             self._compare(drawn, more)
+
+    def _vary_inputs(self, runs: Runs, spent: int) -> None:
+        """No kind lets a course act on a static output. In a stochastic model that effect would pass for chance."""
+        task, name = self.trainer.task, self.trainer.task.model.name
+        if not (task.clock and task.inputs and (static := [key for key in self.used if key in task.static])):
+            return
+        other = self.trainer.run.every(task, runs.parameters, self._chosen(len(runs)).inputs, spent)[0]
+        for key in static:
+            effect = rms(np.nan_to_num(other.outputs[key] - runs.outputs[key])) / math.sqrt(2) / self.spread[key]
+            meaning = f"In posterior sds. A surrogate misses it. Let {name} report {key} as a course, and read that."
+            self.diagnostics.append(Diagnostic(f"effect of the inputs on {name}.{key}", float(effect), 0.3, meaning))
 
     def _compare(self, drawn: Runs, more: str) -> None:
         """The surrogate's prediction against the runs, and against the outputs that the inference has pulled it to."""

@@ -102,13 +102,13 @@ class Runner:
         runs, ok = self.every(task, parameters, inputs)
         return runs[ok]
 
-    def every(self, task: Task, parameters: Floats, inputs: Floats) -> tuple[Runs, Any]:
-        """All the runs, and which succeeded."""
+    def every(self, task: Task, parameters: Floats, inputs: Floats, like: int | None = None) -> tuple[Runs, Any]:
+        """All the runs, and which succeeded. Their random numbers may be `like` those when so many were spent."""
         model, times = task.model, report_times(task.model, task.clock)
         slices = task.clock.times if task.clock else np.zeros(1)
         signals = {name: Signal(slices, inputs[:, index], name in task.held) for index, name in enumerate(task.inputs)}
         keep = Store.cache("runs").folder if self.seconds > SLOW else None
-        seed = int(np.random.default_rng([self.seed, self.spent]).integers(2**31))
+        seed = int(np.random.default_rng([self.seed, self.spent if like is None else like]).integers(2**31))
         with at(model.name):
             columns = dict(zip(task.parameters, parameters.T, strict=True))
             batch = model.batch(columns, signals, len(parameters), times, task.outputs, seed=seed, keep=keep)
