@@ -111,7 +111,9 @@ def _with_stated_noise(scope: Scope, factors: Sequence[Factor]) -> list[Factor]:
             if (kept := factor.positions % times == 0).any():
                 sds = None if factor.sds is None else factor.sds[kept]
                 positions = factor.positions[kept] / times
-                result.append(Factor(factor.origin, noise.name, Number(0.0), factor.sd, noise.clock, positions, sds=sds))
+                result.append(
+                    Factor(factor.origin, noise.name, Number(0.0), factor.sd, noise.clock, positions, sds=sds)
+                )
             factor = replace(factor, mean=factor.mean + Name(noise.name), sd=Number(0.0), sds=None)
         result.append(factor)
     return result

@@ -37,7 +37,7 @@ class Outcome(NamedTuple):
 
 
 class Program:
-    """The `factors`, given the series that are `known`. The place of an observation's mean follows those of the nodes."""
+    """The `factors`, given the series that are `known`. Observations' means are placed after the nodes."""
 
     def __init__(self, graph: Graph, factors: Sequence[Factor], known: Collection[str]) -> None:
         self.graph, self.factors = graph, factors

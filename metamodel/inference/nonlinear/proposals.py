@@ -66,7 +66,7 @@ class Points:
 
 
 def linearised(density: Density, count: int, rng: np.random.Generator) -> Iterator[Points]:
-    """From normal approximations at the modes, then from a mixture that is fitted to their draws; each if it is usable."""
+    """From normal approximations at the modes, then from a mixture fitted to their draws; each if usable."""
     target, modes = density.target, Modes(density, rng)
     assert isinstance(target, Sampled)
 

@@ -66,7 +66,7 @@ def integrate(
 
 @compiled
 def _settle(tables: Tables, work: Work, linear: int) -> Floats:
-    """Gauss and Newton's steps to the likeliest path. A lane's result is fixed when it settles, whatever the others do."""
+    """Gauss and Newton's steps to the likeliest path. A lane is fixed when it settles, whatever the others do."""
     sums = work.memory[tables.sums : tables.sums + 4 * LANES].reshape(4, LANES)
     steps, cost, found, settled = np.zeros(LANES), np.empty(LANES), np.empty(LANES), np.zeros(LANES, np.bool_)
     work.ends[:] = 0
