@@ -82,7 +82,8 @@ class Check:
         self.diagnostics, self.error = [outside] * learned.kind.learned, 0.0
         self.settled, self.honest = outside.value < 0.03, outside.passed
 
-        wanted, self.runs = RUNS if task.stochastic else RUNS // 2, None
+        # A share of failures takes more runs to measure than an error does.
+        wanted, self.runs = 2 * RUNS if trainer.run.failures else RUNS if task.stochastic else RUNS // 2, None
         limited = learned.kind.learned and can_run(task.model)
         drawn = self._chosen(max(FEWEST_RUNS, min(wanted, trainer.allowance // 4)) if limited else wanted)
         if can_run(task.model):
