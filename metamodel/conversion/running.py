@@ -81,7 +81,8 @@ def probe(model: Simulator, clock: Clock | None, guesses: dict[str, float]) -> P
                 store.put(key, found._asdict() | {"static": np.array(sorted(static), dtype=str)})
             return found
     tried = f" with {', '.join(f'{name} = {value:g}' for name, value in guesses.items())}" if guesses else ""
-    raise SimulationError(f"{model.name} fails in its first runs{tried}: {failures[0]}")
+    fix = f". If it needs other values, convert it with ranges={{{min(guesses)!r}: (low, high)}}." if guesses else ""
+    raise SimulationError(f"{model.name} fails in its first runs{tried}: {failures[0]}{fix}")
 
 
 @dataclass
