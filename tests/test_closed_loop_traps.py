@@ -1,5 +1,9 @@
 """Metamodels in which a wrong result could pass the checks of the closed loop, each against quadrature."""
 
+import math
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -13,6 +17,7 @@ from metamodel import (
     LogNormal,
     Metamodel,
     Network,
+    Normal,
     Ode,
     PymcModel,
     State,
@@ -128,3 +133,26 @@ def test_the_effect_of_a_course_on_a_static_output_does_not_pass_for_chance():
     assert not infer(0).failure
     with pytest.warns(DiagnosticWarning, match="effect of the inputs on m.y"):
         infer(1)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_posterior_that_reaches_where_the_model_fails_is_caught(seed):
+    model = Function("m", lambda a: a if a > 0 else np.nan, parameters={"a": Normal(1, 1)}, outputs=["y"])
+    with pytest.warns(DiagnosticWarning, match="failed runs"):
+        Metamodel([model]).observe("m.y", 0.18, sd=0.3).infer(seed=seed)
+
+
+def test_a_model_that_fails_at_a_guessed_input_is_told_to_give_a_range():
+    model = Function("m", lambda u: math.log(u(0) - 5), inputs=["u"], outputs=["y"])
+    with pytest.raises(InputError, match="with ranges="):
+        Metamodel([model])
+    assert convert(model, ranges={"u": (6, 9)}).predict(inputs={"u": 7})["y"].item() == pytest.approx(0.693, abs=0.01)
+
+
+def test_a_posterior_outlives_its_executor():
+    joint = Metamodel([Function("m", decay, parameters={"k": RATE}, outputs=["y"])], time=Clock(count=3))
+    joint = joint.observe("m.y", {2: 0.25}, sd=0.02)
+    with ThreadPoolExecutor(1) as pool:
+        posterior = joint.infer(executor=pool)
+    assert pickle.loads(pickle.dumps(posterior)).mean("m.k") == joint.infer().mean("m.k")
+    assert str(posterior.backpropagate()["m"]) == str(joint.infer().backpropagate()["m"])

@@ -110,7 +110,7 @@ class Fit:
             for key in (*task.parameters, *task.inputs)
         }
         seconds = metamodel.converted[name].probe(metamodel.parts[name].task.clock).seconds
-        run = Runner(self.seed, seconds, self.posterior.options.get("executor"))
+        run = Runner(self.seed, seconds)  # by now the inference's executor may be shut down
         runs, ok = run.every(task, *design_from(task, given, 2 * len(self._instances) * repeats))
         for key, found in runs.outputs.items():
             means = np.where(ok, found.T, np.nan).T.reshape(2, len(self._instances), repeats, -1).mean(axis=2)

@@ -67,6 +67,10 @@ class Posterior:
         self._conflicts: dict[float, pd.DataFrame] = {}
         self._fits: dict[Any, Fit] = {}
 
+    def __getstate__(self) -> dict[str, Any]:
+        """An executor belongs to its process, and changes no result."""
+        return vars(self) | {"options": {key: value for key, value in self.options.items() if key != "executor"}}
+
     @cached_property
     def before(self) -> Marginals:
         """Like `after`, for each surrogate alone."""
