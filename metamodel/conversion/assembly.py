@@ -178,14 +178,9 @@ class Assembly:
             names = (*own.task.parameters, *own.task.inputs)
             chosen = [instance[one] for instance in instances(graph, own.task) for one in names]
             drawn = conditional.draw(values, self.rng, all_nodes(chosen), sets=PILOT_DRAWS).values
-            drawn = drawn.reshape(-1, sum(series.count for series in chosen[: len(names)]))
-            blocks = dict(
-                zip(
-                    names,
-                    np.split(drawn, np.cumsum([s.count for s in chosen[: len(names) - 1]], dtype=int), axis=1),
-                    strict=True,
-                )
-            )
+            ends = np.cumsum([series.count for series in chosen[: len(names)]])
+            drawn = drawn.reshape(-1, ends[-1])
+            blocks = dict(zip(names, np.split(drawn, ends[:-1], axis=1), strict=True))
             if not (usable := np.isfinite(drawn).all(axis=1)).any():
                 lost = min(names, key=lambda one: np.isfinite(blocks[one]).all(axis=1).sum())
                 raise InputError(

@@ -113,9 +113,8 @@ class Runner:
         with at(model.name):
             columns = dict(zip(task.parameters, parameters.T, strict=True))
             batch = model.batch(columns, signals, len(parameters), times, task.outputs, seed=seed, keep=keep)
-        runs, ok = _collected(
-            task, parameters, inputs, outcome := model.run(replace(batch, executor=self.executor)), times
-        )
+        outcome = model.run(replace(batch, executor=self.executor))
+        runs, ok = _collected(task, parameters, inputs, outcome, times)
         self.spent, self.failures = self.spent + len(ok), self.failures + int((~ok).sum())
         self.cause = next((status for status in outcome.status if status != OK), self.cause)
         return runs, ok

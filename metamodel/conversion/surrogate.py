@@ -124,11 +124,7 @@ class Surrogate(InputModel):
         if isinstance(model, TableModel) and "time" in (table := model.all_runs()).dims:
             times = table["time"].values
         if not self.time and len(times):
-            count = (
-                min(round(np.ptp(times) / np.diff(times).min()), max(MOST_SLICES, len(times) - 1))
-                if len(times) > 1
-                else 0
-            )
+            count = min(round(np.ptp(times) / np.diff(times).min(initial=np.inf)), max(MOST_SLICES, len(times) - 1))
             step = float(f"{np.ptp(times) / count:.12g}") if count else 1.0
             return Clock(
                 start=float(times[0]), step=step, count=count + 1, unit=model.time_unit or (outer and outer.unit)
@@ -146,9 +142,8 @@ class Surrogate(InputModel):
         inputs = [name for name in model.inputs if name in varied or name in read or own_course(bare, name) is None]
         usual = self.outputs if self.outputs is not None else () if self.belief else model.default_outputs
         wanted = [*usual, *(name for name in model.available if name in read and name not in model.parameters)]
-        if not (
-            outputs := tuple(name for name in dict.fromkeys(wanted) if name not in inputs or not model.differentiable)
-        ):
+        outputs = tuple(name for name in dict.fromkeys(wanted) if name not in inputs or not model.differentiable)
+        if not outputs:
             return Task(model, None, bare.parameters, (), ())
         found = self.probe(clock)
         return Task(
@@ -198,10 +193,8 @@ class Surrogate(InputModel):
         learned = self.fit()
         task, model, times = learned.task, self.model, learned.task.clock.times if learned.task.clock else None
         with at(self.name):
-            for name in {*(parameters or ()), *(inputs or ())} & {*model.parameters, *model.inputs} - {
-                *task.parameters,
-                *task.inputs,
-            }:
+            fixed = {*model.parameters, *model.inputs} - {*task.parameters, *task.inputs}
+            for name in fixed & {*(parameters or ()), *(inputs or ())}:
                 raise InputError(
                     f"{name} was not varied in training. Convert again, with ranges={{{name!r}: (low, high)}}."
                 )

@@ -171,9 +171,8 @@ class Trainer:
         if ok.mean() < 0.5:
             return False
         self.part = replace(self.part, task=task, refinement=2 * self.part.refinement)
-        self.learned = fitted(task, replace(runs, focus=chosen.focus)[ok], old.method, self.tolerance, self.rng).scored(
-            old.scores
-        )
+        runs = replace(runs, focus=chosen.focus)[ok]
+        self.learned = fitted(task, runs, old.method, self.tolerance, self.rng).scored(old.scores)
         self._limit += len(ok) * (not self.surrogate.runs and self.run.seconds * len(ok) < 1)
         return True
 

@@ -118,10 +118,8 @@ class Conditional:
         wanted, outcomes = np.append(nodes, 0).astype(np.int64), []
         for scenario in self.scenarios:
             results, level = self._statics({**idle, **values}, scenario.constants, self.graph.series, sets)
-            one, level = (
-                self.program.run(results, wanted, rng, noise=noise, moves=moves),
-                level + math.log(scenario.probability),
-            )
+            one = self.program.run(results, wanted, rng, noise=noise, moves=moves)
+            level += math.log(scenario.probability)
             outcomes.append((one.log_likelihood + level, one.log_weights + level, one.values[:, :-1]))
         likelihoods, weights, drawn = zip(*outcomes, strict=True)
         if len(outcomes) == 1:
