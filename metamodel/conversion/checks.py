@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 
 import numpy as np
 
 from metamodel.conversion.assembly import design_from, instances
 from metamodel.conversion.design import around
-from metamodel.conversion.learned import ranges
+from metamodel.conversion.learned import Prediction, ranges
 from metamodel.conversion.running import can_run
 from metamodel.conversion.task import Design, Runs, Task
 from metamodel.conversion.training import Trainer
@@ -123,8 +123,10 @@ class Check:
                 surprise = rms(gaps / np.hypot(rms(sd, 0), AIM * np.hypot(spread, 0.3 * rms(spread))))
                 error = np.maximum(rms(gaps), rms(sd)) / rms(spread)
             surprises[key], errors[key] = np.nan_to_num([surprise, error], nan=np.inf, posinf=np.inf).tolist()
-        if trainer.learned.kind.learned and not task.stochastic:
-            errors |= {key: max(errors[key], blur) for key, blur in self._blurs().items()}
+        if trainer.learned.kind.learned:
+            for key, blur, scale in self._vague(found) if task.stochastic else self._blurred():
+                if blur.max() > max(AIM, errors[key]):
+                    errors[key], self.sharpest[key] = float(blur.max()), float(scale.flat[blur.argmax()])
         worst = max(surprises, key=surprises.__getitem__)
         meaning = f"How far {name}.{worst} lies from its surrogate at posterior draws, in the surrogate's sds. {more}"
         self.diagnostics.append(
@@ -139,14 +141,14 @@ class Check:
         if self.runs:
             trainer.learned = trainer.learned.scored(trainer.learned.score(self.runs, self.tolerance, found))
 
-    def _blurs(self) -> dict[str, float]:
+    def _blurred(self) -> Iterator[tuple[str, Floats, Floats]]:
         """What a mean over all slices hides: an error where an output is small and the data are precise.
 
-        Either it explains a share of a static variable's variance, or the data fix the output far more closely.
+        Either it explains a share of a static variable's variance, or the data fix the output far more closely. It
+        gives each output's blur by slice, in the measure of `error`, with the posterior sd there.
         """
         learned, statics = self.trainer.learned, self.statics - self.statics.mean(axis=1, keepdims=True)
         statics /= np.hypot(rms(statics, 1), 1e-9 * rms(self.statics, 1))[:, None] + 1e-300
-        blurs = dict.fromkeys(self.used, 0.0)
         for own in self.draws:
             centres, some = learned.predict(own.design, sds=False), learned.predict(own[:8].design)
             for key in self.used:
@@ -154,10 +156,17 @@ class Check:
                 error, scale = values - centres[key].centre.reshape(DRAWS, -1), resolution(values)
                 shares = np.square(statics @ error / DRAWS / np.hypot(error.std(axis=0), FINEST * scale))
                 explained = 2 * (shares.max(axis=0, initial=0) - CHANCE_SHARE)
-                blur = np.nan_to_num(np.maximum(explained, np.median(some[key].sd, axis=0) / scale - 1.5))
-                if blur.max() > max(AIM, blurs[key]):
-                    blurs[key], self.sharpest[key] = float(blur.max()), float(values[:, blur.argmax()].std())
-        return blurs
+                blur = np.maximum(explained, np.median(some[key].sd, axis=0) / scale - 1.5)
+                yield key, np.nan_to_num(blur), values.std(axis=0)
+
+    def _vague(self, found: Mapping[str, Prediction]) -> Iterator[tuple[str, Floats, Floats]]:
+        """The same with chance: where the data fix an output, the surrogate scatters far more than the runs do."""
+        if not self.runs:
+            return
+        for key in self.used:
+            closest = np.min([resolution(own.outputs[key]) for own in self.draws], axis=0)
+            scale = np.hypot(rms(self.runs.outputs[key] - found[key].centre, 0), closest)
+            yield key, np.nan_to_num(np.median(found[key].sd, axis=0) / scale - 1.5), scale
 
     @cached_property
     def tolerance(self) -> dict[str, float]:

@@ -37,7 +37,7 @@ class Task:
 
     def over(self, runs: Runs) -> Task:
         """The same, for these runs."""
-        return replace(self, plain=self.plain | {*compress(self.parameters, (runs.parameters <= 0).any(axis=0))})
+        return replace(self, plain=self.plain | {*compress(self.parameters, runs.parameters.min(axis=0) <= 0)})
 
     @property
     def held(self) -> list[str]:
