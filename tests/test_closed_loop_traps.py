@@ -50,13 +50,19 @@ def test_an_input_acts_on_a_model_with_no_clock(curve, kind):
     assert assert_posterior(joint, "a.x", curve, 0.6, 0.02).surrogates().kind.item() == kind
 
 
-def test_an_output_is_learned_where_it_is_small_and_the_data_are_precise():
-    def burst(times, k, size):
-        return size * np.exp(-2 * times) + np.exp(-k * times / 5)
+def burst(times, k, size):
+    return size * np.exp(-2 * times) + np.exp(-k * times / 5)
 
-    model = Function("m", burst, parameters={"k": RATE, "size": LogNormal(100, 1)}, outputs=["y"])
+
+def noisy_burst(times, k, size, rng):
+    return burst(times, k, size) * rng.lognormal(0, 0.02)
+
+
+@pytest.mark.parametrize(("function", "chance"), [(burst, 0), (noisy_burst, 0.02 * 0.165)])
+def test_an_output_is_learned_where_it_is_small_and_the_data_are_precise(function, chance):
+    model = Function("m", function, parameters={"k": RATE, "size": LogNormal(100, 1)}, outputs=["y"])
     joint = Metamodel([model], time=Clock(count=21)).observe("m.y", {15: 0.165}, sd=0.005)
-    assert_posterior(joint, "m.k", lambda k: np.exp(-3 * k), 0.165, 0.005)
+    assert_posterior(joint, "m.k", lambda k: np.exp(-3 * k), 0.165, np.hypot(0.005, chance))
 
 
 def decay(times, k):
@@ -156,3 +162,17 @@ def test_a_posterior_outlives_its_executor():
         posterior = joint.infer(executor=pool)
     assert pickle.loads(pickle.dumps(posterior)).mean("m.k") == joint.infer().mean("m.k")
     assert str(posterior.backpropagate()["m"]) == str(joint.infer().backpropagate()["m"])
+
+
+def test_the_clock_is_checked_in_every_condition():
+    model = Function("m", lambda times, k, on: decay(times, on * k), parameters={"k": RATE, "on": 0}, outputs=["y"])
+    joint = Metamodel([model], time=Clock(step=2, count=5)).observe("m.y", {1: 0.5}, sd=0.01, condition={"on": 1})
+    assert_posterior(joint, "m.k", lambda k: decay(1, k), 0.5, 0.01)
+
+
+def test_a_coarse_input_is_seen_at_the_data_though_later_slices_are_vague():
+    source = Ode("a", parameters={"k": RATE}, states={"x": State(1, "-2*k*x")})
+    rate = "u + g*max(0, time - 10)"
+    tank = Ode("b", parameters={"g": LogNormal(1, 1)}, inputs=["u"], states={"y": State(0, rate)})
+    joint = Metamodel([source, tank], time=Clock(count=30), couplers=[Drive("b.u", "a.x", sd=0)])
+    assert_posterior(joint.observe("b.y", {5: 0.8}, sd=0.05), "a.k", lambda k: (1 - decay(10, k)) / 2 / k, 0.8, 0.05)

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
 from metamodel.conversion.checks import Check, resolution, rms
 from metamodel.conversion.running import can_run, report_times, with_half_step
+from metamodel.conversion.task import Runs
 from metamodel.conversion.training import halved
 from metamodel.errors import InputError
+from metamodel.graph import Series
 from metamodel.inference.marginals import quietly
 from metamodel.input_models.signal import Floats
 
@@ -20,27 +23,33 @@ HARMLESS = 0.1
 
 @quietly
 def coarseness(check: Check) -> float:
-    """How far an output that is read moves, in its posterior sds. The inputs then follow a spline."""
-    task, run, design = check.trainer.task, check.trainer.run, check.draws[0][:RUNS].design
-    if not task.clock or task.clock.count < 2 or not check.used or not can_run(task.model):
+    """How far an output that is read moves in any condition, in its posterior sds. The inputs then follow a spline."""
+    task = check.trainer.task
+    if not task.clock or task.clock.count < 2 or not can_run(task.model):
         return 0.0
-    courses = (key for key in check.used if key not in task.static)
-    between = {key: points for key in courses if (points := _read_between(check, key)) is not None}
-    if not (between or task.inputs):
+    return max(_coarseness(check, *each) for each in zip(check.instances, check.draws, strict=True))
+
+
+def _coarseness(check: Check, instance: Mapping[str, Series], draws: Runs) -> float:
+    task, run, design = check.trainer.task, check.trainer.run, draws[:RUNS].design
+    reads = {key: own for key in check.used if (own := _reads(check, instance[key]))}
+    if not any(task.inputs or own.between for own in reads.values()):
         return 0.0
 
-    def moved(before: dict[str, Floats], after: dict[str, Floats], between: Mapping[str, Floats]) -> float:
+    def moved(before: dict[str, Floats], after: dict[str, Floats], *, between: bool) -> float:
         found = [0.0]
-        for key in check.used:
+        for key, read in reads.items():
             gaps = after[key] - (before[key] if key in task.static else halved(before[key]))
             if not len(gaps := gaps[np.isfinite(gaps).reshape(len(gaps), -1).all(axis=1)]):
                 continue
-            found.append(rms(gaps if key in between or key in task.static else gaps[:, ::2]) / rms(check.spread[key]))
-            if key in between and not task.stochastic:
-                draws = halved(check.draws[0].outputs[key])
-                scale = np.minimum(halved(check.spread[key]), resolution(draws))
-                found.extend(np.interp(2 * between[key], np.arange(len(scale)), rms(gaps, 0) / scale))
-        return float(max(found))
+            whole = key in task.static or (between and read.between)
+            found.append(float(rms(gaps if whole else gaps[:, ::2]) / rms(check.spread[key])))
+            if between and key not in task.static and not task.stochastic:
+                scale = np.minimum(halved(check.spread[key]), resolution(halved(draws.outputs[key])))
+                for positions in read.points:
+                    gap, size = (np.interp(2 * positions, np.arange(len(own)), own) for own in (rms(gaps, 0), scale))
+                    found.append(float(rms(gap) / rms(size)) - HARMLESS)  # the largest of many may be larger
+        return max(found)
 
     inputs = _smooth(check, design.inputs)
     try:
@@ -48,12 +57,12 @@ def coarseness(check: Check) -> float:
     except InputError:  # it has no other times than its own
         return 0.0
     if task.stochastic:
-        return moved({key: own if key in task.static else own[:, ::2] for key, own in fine.items()}, fine, between)
+        return moved({key: own if key in task.static else own[:, ::2] for key, own in fine.items()}, fine, between=True)
     coarse = run.every(task, *design)[0].outputs
-    if (found := moved(coarse, fine, between)) > HARMLESS and not task.model.differentiable:
+    if (found := moved(coarse, fine, between=True)) > HARMLESS and not task.model.differentiable:
         # A model that takes one step of its own for each time that it reports is another model on another clock.
         finer = run.every(with_half_step(with_half_step(task)), design.parameters, _held(check, halved(inputs)))[0]
-        if moved(fine, finer.outputs, {}) > 0.8 * max(HARMLESS, moved(coarse, fine, {})):
+        if moved(fine, finer.outputs, between=False) > 0.8 * max(HARMLESS, moved(coarse, fine, between=False)):
             return 0.0
     return found
 
@@ -79,15 +88,23 @@ def _held(check: Check, inputs: Floats) -> Floats:
     return inputs
 
 
-def _read_between(check: Check, key: str) -> Floats | None:
-    """None if it is read only at times that the model reports. Otherwise, where between them single values are."""
-    task, names, points = check.trainer.task, {own[key].name for own in check.instances}, []
+class _Reads(NamedTuple):
+    between: bool
+    """Whether anything reads it between the times that the model reports, by interpolation or by a window."""
+    points: list[Floats]
+    """Groups of positions that count on their own, since a mean over all slices would hide them."""
+
+
+def _reads(check: Check, series: Series) -> _Reads | None:
+    """None if nothing outside its model does."""
+    task, between, points = check.trainer.task, [], []
     assert task.clock is not None
     reported = task.clock.positions(np.asarray(report_times(task.model, task.clock)))
     for factor in (factor for factor in check.graph.factors if factor.origin.kind != "model"):
-        for symbol in (symbol for symbol in factor.reads if symbol.name in names):
-            positions = factor.locate(check.graph.series[symbol.name], symbol.lag)
-            others = positions[(positions % 1 > 0) | ~np.isin(positions, reported)]
-            if symbol.lag or len(others):
-                points.append(others[:0] if factor.target and len(positions) > 1 else others)
-    return np.concatenate(points) if points else None
+        for symbol in (symbol for symbol in factor.reads if symbol.name == series.name):
+            positions = factor.locate(series, symbol.lag)
+            others = positions[(positions % 1 > 0) | ~np.isin(positions, reported)] if series.clock else positions[:0]
+            between.append(bool(symbol.lag or len(others)))
+            if not factor.target or len(positions) == 1:
+                points += [positions, *others[:, None]]
+    return _Reads(any(between), points) if between else None
