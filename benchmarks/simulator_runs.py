@@ -23,7 +23,9 @@ def distance(kind, cap):
     if kind == "adaptive":
         return pyabc.AdaptivePNormDistance(p=2)
     predictor = pyabc.predictor.LinearPredictor() if kind == "linear" else pyabc.predictor.MLPPredictor()
-    summaries = pyabc.sumstat.PredictorSumstat(predictor, fit_ixs=pyabc.util.EventIxs(ts={0}, sims={cap // 10, cap // 3}))
+    summaries = pyabc.sumstat.PredictorSumstat(
+        predictor, fit_ixs=pyabc.util.EventIxs(ts={0}, sims={cap // 10, cap // 3})
+    )
     return pyabc.AdaptivePNormDistance(p=2, sumstat=summaries)
 
 
