@@ -52,6 +52,7 @@ KINDS = {
     "program": f"kind: program, command: ['{sys.executable}', -S, program.py, '{{{{k}}}}', '{{{{times}}}}'], "
     f"files: [program.py], outputs: [y], {SHARED}",
     "table": f"kind: table, file: runs.csv, outputs: [y], {SHARED}",
+    "surrogate": f"kind: surrogate, model: {{kind: function, function: 'decay.py:decay', outputs: [y], {SHARED}}}",
     "pymc": "kind: pymc, model: 'decay.py:built'",
     "network": "kind: network, time: {count: 5, step: 0.5}, variables: {y: {mean: 3*k*exp(-time), sd: 0}, "
     "k: {static: true, role: parameter, mean: 1, sd: 1e-9}}",
@@ -78,8 +79,8 @@ def model(request, tmp_path_factory):
 
 @pytest.fixture
 def simulator(model):
-    if model.kind == "network":
-        pytest.skip("a network is no simulator")
+    if model.kind in ("network", "surrogate"):
+        pytest.skip("it is no simulator")
     return model
 
 

@@ -159,6 +159,10 @@ class Surrogate(InputModel):
         return self.model
 
     @property
+    def suffix(self) -> str:  # type: ignore[override]
+        return self.model.suffix
+
+    @property
     def declared(self) -> dict[str, Any]:
         if self.belief and not self.file:
             raise InputError(f"{self.name} holds a posterior. Save it, and give the metamodel Surrogate.load(path).")

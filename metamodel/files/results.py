@@ -110,4 +110,4 @@ def _writable(updated: Updated) -> Updated:
 
 def _updated_files(metamodel: Metamodel) -> dict[str, str]:
     stems = dict(zip(metamodel.models, file_stems(list(metamodel.models)), strict=True))
-    return {name: f"updated/{stems[name]}{model.original.suffix}" for name, model in metamodel.models.items()}
+    return {name: f"updated/{stems[name]}{model.suffix}" for name, model in metamodel.models.items()}

@@ -5,8 +5,8 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
-import networkx as nx
 import numpy as np
 
 from metamodel.data import Dataset
@@ -18,6 +18,9 @@ from metamodel.graph.points import Settings
 from metamodel.graph.scope import Scope
 from metamodel.networks import Inner
 from metamodel.priors.base import Floats
+
+if TYPE_CHECKING:
+    import networkx as nx
 
 ZERO = Number(0.0)
 
@@ -130,6 +133,8 @@ class _Reach:
 
     def __init__(self, graph: Graph, given: Collection[str]) -> None:
         self.graph, self.given = graph, set(given)
+        import networkx as nx
+
         self.links = nx.DiGraph()
         self.links.add_nodes_from([*graph.series, *given])
         # A model's own formulas count too, so that the copies can also run without the couplers.
@@ -229,4 +234,6 @@ class _Reach:
 
 
 def _reached(links: nx.DiGraph, start: Iterable[str]) -> set[str]:
+    import networkx as nx
+
     return {name for layer in nx.bfs_layers(links, list(start)) for name in layer}

@@ -28,6 +28,15 @@ def convergence(draws: Floats) -> tuple[Floats, Floats]:
     return np.nan_to_num(rhat, nan=np.inf, posinf=np.inf), np.nan_to_num(effective, nan=1.0)
 
 
+def widths_agree(draws: Floats) -> bool:
+    """Whether the runs give each sd to 4%. A thin tail that some have missed shows here, and not in ranks.
+
+    It is no diagnostic, since a posterior need not have an sd.
+    """
+    sds = draws.std(axis=1)
+    return bool((sds.std(axis=0, ddof=1) <= 0.04 * np.sqrt(len(sds)) * sds.mean(axis=0)).all())
+
+
 def pooled_evidence(each: Floats) -> tuple[float, float]:
     """The log of the runs' mean evidence, which unlike the mean of the logs is unbiased, and its standard error."""
     return float(np.logaddexp.reduce(each) - np.log(len(each))), float(each.std(ddof=1) / np.sqrt(len(each)))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from metamodel.priors.base import Floats
 from metamodel.sampling.density import Density
@@ -75,6 +76,7 @@ def explore(density: Density, state: State, rng: np.random.Generator) -> State:
     seen, known = (np.concatenate([state[f"seen{key}"], state[f"frontier{key}"]]) for key in ("", "_likelihood"))
     uncovered = known - np.maximum(mixture.log_density(seen) - density.space.log_prior(seen), 0)
     new, old = resampled(weights**1.5, EXPLORERS // 2, rng), np.argsort(-uncovered)[: 2 * EXPLORERS : 4]
+    old = np.append(old[: EXPLORERS // 4], _outermost(seen, known + density.space.log_prior(seen)))
     moves = Moves(density, bulk, 1.0, state, rng)
     moves.mixture = mixture
     starts = np.concatenate([points[new], seen[old]]), np.concatenate([likelihood[new], known[old]])
@@ -83,6 +85,17 @@ def explore(density: Density, state: State, rng: np.random.Generator) -> State:
     ):
         state[key] = np.concatenate([state[key], reached])
     return state | moves.memory | {"bulk": bulk}
+
+
+def _outermost(points: Floats, heights: Floats) -> NDArray[np.intp]:
+    """Of the points that are high enough to be posterior draws, those at each end of each coordinate.
+
+    Chains from there push the frontier along a thin ridge, whose end no draw from the mixture would reach.
+    """
+    size = points.shape[1]
+    high = np.flatnonzero(heights > heights.max() - size - 4)
+    order = points[high].argsort(axis=0)
+    return high[np.resize(np.concatenate([order[0], order[-1]]), 2 * size * max(1, EXPLORERS // (4 * size)))]
 
 
 def conclude(density: Density, state: State, rng: np.random.Generator) -> State | None:

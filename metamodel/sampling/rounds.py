@@ -26,7 +26,7 @@ from metamodel.diagnostics import Diagnostic
 from metamodel.errors import at
 from metamodel.priors.base import Floats
 from metamodel.progress import meter
-from metamodel.sampling.agreement import agreement, convergence, pooled_evidence
+from metamodel.sampling.agreement import agreement, convergence, pooled_evidence, widths_agree
 from metamodel.sampling.density import Density
 from metamodel.sampling.sampler import Sampler, State
 from metamodel.sampling.space import Space
@@ -121,7 +121,8 @@ def sample(
             name, checks = type(chosen).__name__.lower(), chosen.diagnostics(ended)
             result = Sample(target.space, draws, likelihood, evidence, checks, name, level + 1, *counts.tolist())
             late = options.minutes is not None and spent + 2 * seconds > 60 * options.minutes
-            if late or level + 1 == options.rounds or all(check.passed for check in result.diagnostics):
+            done = all(check.passed for check in result.diagnostics) and (level > 0 or widths_agree(draws))
+            if late or done or level + 1 == options.rounds:
                 return result
             states, level = list(ended), level + 1
 
