@@ -175,10 +175,10 @@ def compare(options):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--slices", type=int, default=400)
-    parser.add_argument("--runs", type=int, default=30, help="our seeds, whose spread gives our effective draws")
+    parser.add_argument("--runs", type=int, default=60, help="our seeds, whose spread gives our effective draws")
     parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=VARIANTS, help="of the PyMC model")
     parser.add_argument("--tune", type=int, default=500)
-    parser.add_argument("--draws", type=int, default=2000, help="in each of nutpie's two chains")
+    parser.add_argument("--draws", type=int, default=4000, help="in each of nutpie's two chains")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-2:])

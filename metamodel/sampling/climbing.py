@@ -14,15 +14,17 @@ NEGLIGIBLE = 20.0
 """A top that is so far below the highest, in log density, is dropped."""
 
 
-def climbed(density: Density, points: Floats) -> tuple[Floats, Floats]:
+def climbed(density: Density, points: Floats, near: float = 0.0) -> tuple[Floats, Floats]:
     """Where BFGS steps within a trust radius lead, with the log likelihoods there. Lengths are in prior widths.
 
-    A narrow mode holds few of a tempered pass's chains, and may lose them all, but its basin can still be wide.
+    A narrow mode holds few of a tempered pass's chains, and may lose them all, but its basin can still be wide. A climb
+    that comes so `near` a higher one is given up.
     """
     space, (count, size) = density.space, points.shape
+    has_force = density.target.force_cost < np.inf
 
     def measured(at: Floats) -> tuple[Floats, Floats, Floats]:
-        likelihood, slopes = density.force(at, FINENESS)
+        likelihood, slopes = density.force(at, FINENESS) if has_force else density.gradient(at)
         slopes = np.nan_to_num((slopes + space.prior_gradient(at)) * space.widths, nan=0, posinf=0, neginf=0)
         pressed = ((at <= space.lower) & (slopes < 0)) | ((at >= space.upper) & (slopes > 0))
         return likelihood + space.log_prior(at), likelihood, np.where(pressed, 0.0, slopes)
@@ -46,6 +48,10 @@ def climbed(density: Density, points: Floats) -> tuple[Floats, Floats]:
             for part, found in zip(tops, reached, strict=True):
                 part[going[up]] = found[up]
             unfinished = ((step * slopes).sum(axis=1) > LEVEL) & (radius > 1e-7)
+            if near:
+                gaps = np.linalg.norm((tops[0][going, None] - tops[0]) / space.widths, axis=2)
+                following = ((gaps < near) & (tops[1] > tops[1][going, None])).any(axis=1)
+                tops[1][going[following]], unfinished = -np.inf, unfinished & ~following
             going, inverse, radius = going[unfinished], inverse[unfinished], radius[unfinished]
             if not len(going):
                 break

@@ -28,8 +28,6 @@ from metamodel.sampling.population import resampled
 DRAWS, FEWEST_DRAWS, MOST_VALUES = 4000, 1000, 40_000_000
 CHUNK = 256
 MOVES = (8, 32, 128, 512)
-LIGHT_TAIL = 0.5
-"""Above this Pareto k, a better proposal is worth trying, though the result would pass."""
 
 
 def solve_nonlinear(graph: Graph, seed: int = 0, engine: str | None = None, *, rough: bool = False) -> DrawnSolution:
@@ -45,18 +43,10 @@ def _solve(graph: Graph, seed: int, engine: str | None, rough: bool = False) -> 
     with threadpool_limits(1, "blas"), ThreadPoolExecutor(cores()) as pool:
         complete = _Completion(conditional, pool, MOVES[: 1 if rough else None], rng)
         if not conditional.priors:
-            return complete(Points("linearised", {}, np.zeros(count)))[:2]
-        passed, density = [], Density(Sampled(conditional, scores=True), pool, cores())
-        for points in linearised(density, count, rng) if engine != "sampled" else ():
-            if not failure_of((found := complete(points))[2]):
-                passed.append(found)
-                if found[2][0].value <= LIGHT_TAIL:
-                    break
-            elif complete.is_uneven:  # other values of the sampled variables would not mend that
-                return found[:2]
-        if passed:
-            return min(passed, key=lambda found: found[2][0].value)[:2]
-        return complete(sampled(conditional, count, seed, 1 if rough else 6))[:2]
+            return complete(Points("linearised", {}, np.zeros(count)))
+        density = Density(Sampled(conditional, scores=True), pool, cores())
+        points = linearised(density, count, rng) if engine != "sampled" else None
+        return complete(points or sampled(conditional, count, seed, 1 if rough else 6))
 
 
 class _Completion:
@@ -66,14 +56,14 @@ class _Completion:
         self, conditional: Conditional, pool: ThreadPoolExecutor, efforts: tuple[int, ...], rng: np.random.Generator
     ) -> None:
         self.conditional, self.pool, self.rng, self.graph = conditional, pool, rng, conditional.graph
-        self.nodes, self.moves, self.efforts, self.is_uneven = all_nodes(self.graph.shown), 0, iter(efforts), False
+        self.nodes, self.efforts = all_nodes(self.graph.shown), (0, *efforts)
 
-    def _draw(self, points: Points) -> Draws:
+    def _draw(self, points: Points, moves: int) -> Draws:
         sets = len(points.log_weights)
 
         def part(start: int, rng: np.random.Generator) -> Draws:
             chunk = {name: column[start : start + CHUNK] for name, column in points.values.items()}
-            return self.conditional.draw(chunk, rng, self.nodes, sets=min(CHUNK, sets - start), moves=self.moves)
+            return self.conditional.draw(chunk, rng, self.nodes, sets=min(CHUNK, sets - start), moves=moves)
 
         starts = range(0, sets, CHUNK)
         futures = [self.pool.submit(part, *task) for task in zip(starts, self.rng.spawn(len(starts)), strict=True)]
@@ -84,20 +74,14 @@ class _Completion:
                 future.cancel()
         return Draws(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def __call__(self, points: Points) -> tuple[DrawnSolution, float, list[Diagnostic]]:
-        """The solution, the log density of all observations, and the checks of the weights."""
-        while True:
-            drawn = self._draw(points)
+    def __call__(self, points: Points) -> tuple[DrawnSolution, float]:
+        """The solution, and the log density of all observations."""
+        for moves in self.efforts:
+            drawn = self._draw(points, moves)
             logs = np.nan_to_num(points.log_weights + drawn.log_weights, nan=-np.inf, neginf=-np.inf, posinf=-np.inf)
-            # What the weights lose to the series, among the values of the sampled variables that count.
-            lost = share(logs) / max(share(points.log_weights + drawn.log_likelihood), 1e-300)
             weighing = checks(logs, "draws")
-            self.is_uneven = not self.conditional.linear and (
-                lost < GOOD / 2 or (lost < GOOD and bool(failure_of(weighing)))
-            )
-            if not self.is_uneven or not (moves := next(self.efforts, 0)):
+            if self.conditional.linear or (share(logs) >= GOOD / 2 and not failure_of(weighing)):
                 break
-            self.moves = moves
         if logs.max() == -np.inf:
             raise InputError(f"no draw can explain the data: {self.conditional.why_failed(points.values)}.")
         weights, finite = np.exp(logs - logs.max()), np.isfinite(drawn.values)
@@ -110,7 +94,7 @@ class _Completion:
         rows = resampled(weights * defined if undefined < 1 else weights, len(logs), self.rng)
         level = points.log_level + float(logsumexp(logs)) - math.log(len(logs))
         draws, evidence = (self.nodes, drawn.values[rows], drawn.states[rows]), partial(_evidence, self.graph, level)
-        return DrawnSolution(self.graph, points.engine, *draws, diagnostics, evidence), level, weighing
+        return DrawnSolution(self.graph, points.engine, *draws, diagnostics, evidence), level
 
 
 def _evidence(graph: Graph, level: float) -> float:

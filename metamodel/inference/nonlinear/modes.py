@@ -15,9 +15,11 @@ from metamodel.sampling.density import Density
 SCOUTS, STARTS, MOST_MODES = 256, 16, 6
 FAR = 2.5
 """More scouts lie so many times further out than the prior, in case the data are in conflict with it."""
+NEAR = 0.05
+"""In prior widths. Climbs that come so near each other are taken to lead to one mode."""
 FLATTEST = 0.5
 """The least curvature in any direction, where the prior's is 1."""
-FREEDOM = 12
+FREEDOM = 8
 
 
 class Mode(NamedTuple):
@@ -40,7 +42,7 @@ class Modes:
         heights = np.append(likelihood, density.log_likelihood(FAR * near)) + density.space.log_prior(points)
         usable = np.flatnonzero(heights > -np.inf)
         starts = np.union1d(usable[np.argsort(-heights[usable])[: STARTS // 2]], usable[: STARTS // 2])
-        tops, likelihood = climbed(density, points[starts])
+        tops, likelihood = climbed(density, points[starts], NEAR)
         heights = likelihood + density.space.log_prior(tops)
         self.modes: list[Mode] = []
         self.complete, polished = True, 0

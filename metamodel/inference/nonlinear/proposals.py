@@ -3,24 +3,25 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy.special import logsumexp, ndtr
+from scipy.special import logsumexp, ndtr, softmax
 
 from metamodel.diagnostics import Diagnostic, failure_of
 from metamodel.inference.marginals import Floats
 from metamodel.inference.nonlinear.conditional import STANDARD, Conditional
 from metamodel.inference.nonlinear.modes import Modes
-from metamodel.inference.nonlinear.weights import GOOD, checks, share
+from metamodel.inference.nonlinear.weights import checks, share
 from metamodel.sampling import Density, Space, Target, sample
 from metamodel.sampling.mixture import Mixture
 from metamodel.sampling.population import effective, resampled, thinned
 
-TRIAL, ADAPTATIONS = 512, 6
-USABLE = 0.1
-"""The least effective share of the draws."""
+BATCHES = (1024, 2048, 2048, *[4096] * 5)
+USABLE, EXCELLENT = 0.05, 0.7
+"""Effective shares of the draws."""
+ENOUGH = 0.5
+"""Effective draws, as a share of those that are kept."""
 
 
 class Sampled(Target):
@@ -65,45 +66,52 @@ class Points:
     diagnostics: list[Diagnostic] = field(default_factory=list)
 
 
-def linearised(density: Density, count: int, rng: np.random.Generator) -> Iterator[Points]:
-    """From normal approximations at the modes, then from a mixture fitted to their draws; each if usable."""
+def linearised(density: Density, count: int, rng: np.random.Generator) -> Points | None:
+    """From normal approximations at the modes, then from mixtures that are fitted to the draws so far, if need be.
+
+    All draws count, each weighed against all the proposals (Cornuet et al., Scand J Stat 39:798).
+    """
     target, modes = density.target, Modes(density, rng)
     assert isinstance(target, Sampled)
-
-    def weighted(proposal: Modes | Mixture, size: int) -> tuple[Floats, Floats, Floats]:
-        prior, likelihood = density.log_posterior(points := proposal.draw(size, rng))
-        return points, likelihood, prior + likelihood - proposal.log_density(points)
-
-    def unweighted(proposal: Modes | Mixture) -> Points:
-        points = proposal.draw(count, rng)
-        return Points(
-            "linearised", target.values(points), target.space.log_prior(points) - proposal.log_density(points)
-        )
-
     if not modes.complete:
-        return
-    points, _, logs = weighted(modes, TRIAL)
-    if share(logs) >= GOOD:
-        yield unweighted(modes)
-        points, _, logs = weighted(modes, 4 * TRIAL)
-    best: tuple[float, Mixture | None] = 0.0, None
-    for attempt in range(ADAPTATIONS):
-        if (best[0] >= GOOD and attempt > 1) or logs.max() == -np.inf:
+        return None
+    proposals: list[tuple[Modes | Mixture, int]] = []
+    proposal: Modes | Mixture = modes
+    points, heights, likelihood = np.zeros((0, len(target.space))), np.zeros(0), np.zeros(0)
+    for size in BATCHES:
+        proposals.append((proposal, size))
+        prior, found = density.log_posterior(new := proposal.draw(size, rng))
+        points, heights, likelihood = (
+            np.vstack([points, new]),
+            np.append(heights, prior + found),
+            np.append(likelihood, found),
+        )
+        logs = heights - logsumexp([own.log_density(points) + math.log(drawn) for own, drawn in proposals], axis=0)
+        if logs.max() == -np.inf or (len(proposals) > 3 and share(logs) < USABLE):
+            return None
+        if _least_effective(points, softmax(logs)) >= ENOUGH * count and not failure_of(checks(logs, "parameters")):
             break
-        # Without their largest weights the draws are more varied. Those from the modes keep a light one covered.
-        weights = np.exp(np.minimum(logs - np.sort(logs[logs > -np.inf])[-15:][0], 0))
-        size = int(np.clip(effective(weights), 100, 1000))
-        cloud = np.concatenate([points[resampled(weights, size, rng)], modes.draw(size // 10, rng)])
-        points, _, logs = weighted(mixture := Mixture(cloud, target.space.widths, rng), 4 * TRIAL)
-        best = (share(logs), mixture) if share(logs) > 0.9 * best[0] else best
-    found, proposal = best
-    if proposal and found >= GOOD:
-        yield unweighted(proposal)
-    elif proposal and found >= USABLE:
-        points, likelihood, logs = weighted(proposal, int(GOOD * count / found))
-        if not failure_of(diagnostics := checks(logs, "parameters")):
-            rows, level = resampled(np.exp(logs - logs.max()), count, rng), logsumexp(logs) - math.log(len(logs))
-            yield Points("linearised", target.values(points[rows]), -likelihood[rows], float(level), diagnostics)
+        if share(logs[-size:]) < EXCELLENT:
+            # Without their largest weights the draws are more varied. Those from the modes keep a light one covered.
+            weights = np.exp(np.minimum(logs - np.sort(logs[logs > -np.inf])[-15:][0], 0))
+            kept = int(np.clip(effective(weights), 100, 2000))
+            cloud = np.concatenate([points[resampled(weights, kept, rng)], modes.draw(kept // 20, rng)])
+            proposal = Mixture(cloud, target.space.widths, rng, count=_components(cloud, len(modes.modes)))
+    if failure_of(diagnostics := checks(logs, "parameters")):
+        return None
+    rows = resampled(softmax(logs), count, rng)
+    return Points("linearised", target.values(points[rows]), -likelihood[rows], float(logsumexp(logs)), diagnostics)
+
+
+def _components(cloud: Floats, modes: int) -> int:
+    """Fewer than a sampler's mixture has, since the posterior is near a normal at each mode."""
+    return int(np.clip(len(cloud) // (4 * cloud.shape[1] ** 2 + 60), 2 * modes - 1, 12))
+
+
+def _least_effective(points: Floats, weights: Floats) -> float:
+    """The effective number of draws for the mean of the worst coordinate. Large weights in a tail make it small."""
+    squares = np.square(points - weights @ points)
+    return float(min(effective(weights), (weights @ squares / (weights**2 @ squares)).min()))
 
 
 def sampled(conditional: Conditional, count: int, seed: int, rounds: int) -> Points:

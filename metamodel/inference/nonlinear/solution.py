@@ -106,7 +106,8 @@ class DrawnSolution:
         evidence: Callable[[], float] = lambda: np.nan,
     ) -> None:
         self.graph, self.engine, self.diagnostics, self._evidence = graph, engine, list(diagnostics), evidence
-        self.nodes, self.values = nodes, np.column_stack([values, np.full(len(values), np.nan)])
+        self.nodes, self.values = nodes, np.full((len(values), len(nodes) + 1), np.nan)
+        self.values[:, :-1] = values
         self.columns = np.full(graph.size, len(nodes))
         self.columns[nodes] = np.arange(len(nodes))
         present, self.components = np.unique(scenarios, return_inverse=True)
