@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from metamodel.conversion.assembly import Assembly
-from metamodel.conversion.checks import Check
+from metamodel.conversion.checks import AIM, Check
 from metamodel.conversion.halving import HARMLESS, coarseness
 from metamodel.conversion.task import Runs
 from metamodel.diagnostics import Diagnostic, failure_of
@@ -62,10 +62,10 @@ def infer_checked(metamodel: Metamodel, seed: int, engine: str | None, check: bo
 
 
 def _improve(name: str, check: Check, errors: dict[str, float]) -> bool:
-    """Add runs around the posterior and refit, unless there is no need, no budget, or no gain from the last time."""
+    """Add runs around the posterior and refit, unless there is no need, no budget, or no gain and little to lose."""
     trainer, first = check.trainer, name not in errors
     learns = trainer.learned.kind.learned
-    stuck = not (first or trainer.task.stochastic) and check.honest and check.error > 0.8 * errors[name]
+    stuck = not (first or trainer.task.stochastic) and check.honest and 0.8 * errors[name] < check.error < 2 * AIM
     # A few runs cannot show that the spread of a stochastic model is right, so it is always learned again there.
     if check.runs is None or stuck or (check.settled and not (first and trainer.task.stochastic)):
         return False
