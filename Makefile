@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/metamodel run gsis --out results/gsis
 
 test: .venv/installed-dev
-	$(BIN)/pytest
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
