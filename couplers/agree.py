@@ -1,7 +1,5 @@
 """The two-way coupler: several variables are one quantity."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """The paper's coupler: one variable's conditional is replaced by a formula of others."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import replace

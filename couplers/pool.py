@@ -1,7 +1,5 @@
 """Markov melding (Goudie et al., Bayesian Analysis 14:81): one quantity, whose priors in several models count once."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace

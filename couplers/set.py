@@ -1,7 +1,5 @@
 """The coupler that gives a variable its values: an input, or an intervention."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Literal

@@ -5,8 +5,6 @@ obeys ``dr = (drift + 2 D/r) dt + sqrt(2 D) dW``. The inner wall reflects. The o
 `reactivity` (a speed; infinite if every touch docks), holds a granule until it fuses and is replaced at the inner wall.
 """
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

@@ -3,8 +3,6 @@
 The authors' workbook states no licence, so it is not shipped. `read` takes a copy of your own.
 """
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from inputs.gsis.cell import METABOLISM

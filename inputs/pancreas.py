@@ -3,8 +3,6 @@
 The numbers are those of its surrogate in Raveh et al., PNAS 118:e2104559118 (2021). The prior is our choice.
 """
 
-from __future__ import annotations
-
 from numpy.typing import ArrayLike
 
 from inputs.gsis.body import PANCREAS

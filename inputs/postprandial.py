@@ -4,8 +4,6 @@ The numbers are those of the paper's Table I, as public ports of the model give 
 port. The priors are our choice. Masses are per kg of body weight.
 """
 
-from __future__ import annotations
-
 from metamodel.input_models.ode import Ode, State
 from metamodel.input_models.parts import Output, Parameter
 from metamodel.priors import LogNormal

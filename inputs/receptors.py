@@ -4,8 +4,6 @@ Priors are uniform in the logarithm: the paper's ranges for the on and off rates
 either side of the published value. The measurements are those of the models' own papers, as Huber and Finley read them.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping
 from math import log10
 from typing import NamedTuple

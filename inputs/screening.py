@@ -4,8 +4,6 @@ The screen of Raveh et al., PNAS 118:e2104559118 (2021), was not released. These
 were invented, to show the form of such a model. The labels say so, because they travel into tables and plots.
 """
 
-from __future__ import annotations
-
 from metamodel.input_models.parts import Output
 from metamodel.input_models.table import TableModel
 

@@ -7,8 +7,6 @@ In that network a species keeps a share k of itself each minute and gains g, so 
 nothing of themselves, which is an infinite rate, so here they follow their sources at once and not a minute later.
 """
 
-from __future__ import annotations
-
 from inputs.gsis.cell import SIGNALING
 from metamodel.input_models.ode import Ode, State
 from metamodel.input_models.parts import Input, Output, Parameter

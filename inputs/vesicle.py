@@ -5,8 +5,6 @@ patches, and resting glucose, calcium and secretion come from their surrogates. 
 accelerated simulation, so every other number, both rate laws and the priors are our choice.
 """
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The one exception that bad input raises."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches

@@ -1,7 +1,5 @@
 """Kinds of model, couplers, surrogates, samplers and studies are found through entry points, built-in ones too."""
 
-from __future__ import annotations
-
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any

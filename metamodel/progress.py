@@ -1,19 +1,15 @@
 """A progress bar that appears only when work turns out to be long."""
 
-from __future__ import annotations
-
 import sys
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import TypeVar
 
-Item = TypeVar("Item")
 PATIENCE = 1.5
 """Seconds of work before a bar is shown."""
 
 
-def progress(items: Collection[Item], description: str) -> Iterator[Item]:
+def progress[Item](items: Collection[Item], description: str) -> Iterator[Item]:
     """Iterate over the items, with a bar on standard error for those that remain after a while."""
     with meter(len(items), description) as advance:
         for item in items:

@@ -1,7 +1,5 @@
 """The base of everything that a user declares, in Python or in a file, and the types of its fields."""
 
-from __future__ import annotations
-
 import re
 from contextvars import ContextVar
 from functools import cached_property

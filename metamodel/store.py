@@ -1,7 +1,5 @@
 """The one store of finished work, keyed by content: compiled models and simulator runs."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 from collections.abc import Mapping

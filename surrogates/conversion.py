@@ -1,7 +1,5 @@
 """The one way in: from any input model, or any posterior, to its surrogate."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

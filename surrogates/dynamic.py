@@ -1,7 +1,5 @@
 """A nonlinear dynamic network, learned from whole rollouts of a model whose inputs vary."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import astuple, replace
 from typing import ClassVar

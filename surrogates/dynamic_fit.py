@@ -1,7 +1,5 @@
 """Fitting a dynamic surrogate: a state-space model for all runs, and a correction by slice for those in focus."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Any
 

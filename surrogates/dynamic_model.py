@@ -9,8 +9,6 @@ In each slice ``z`` holds the states, the inputs, some functions of time, the pa
 Here ``p`` is the parameters and 1. Parameters mostly scale amounts and rates, and this form makes that easy to learn.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple

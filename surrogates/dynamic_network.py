@@ -1,7 +1,5 @@
 """The mean of a dynamic surrogate, as variables of a network."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 

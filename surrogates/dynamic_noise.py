@@ -1,7 +1,5 @@
 """The doubt of a dynamic surrogate, which grows away from the runs in focus, and the chance of a stochastic model."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

@@ -1,9 +1,7 @@
 """Levenberg-Marquardt on whole rollouts. Each step sees a sample of the runs and slices, so its cost is bounded."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +9,7 @@ from numpy.typing import NDArray
 from metamodel.input_models.signal import Floats
 from surrogates.dynamic_model import Shape, Weights, features, gain, jacobian
 
-Rollout: TypeAlias = tuple[Floats, Floats]
+type Rollout = tuple[Floats, Floats]
 """Residuals and features, by run and slice."""
 
 

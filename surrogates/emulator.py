@@ -1,7 +1,5 @@
 """An emulator: from parameters to static outputs or whole trajectories, for expensive and stochastic simulators."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from typing import ClassVar
 

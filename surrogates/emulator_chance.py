@@ -5,8 +5,6 @@ prediction from a few earlier values, of the same output or others. The sd and t
 parameters. A full covariance matrix would be too rough: its error moves a posterior by sqrt(slices / runs) sds.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Sequence
 

@@ -1,7 +1,5 @@
 """What an emulator learns from its runs. Outputs are tables by run and slice, and points lie from -1 to 1."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -4,8 +4,6 @@ Each output has its own process for its principal components. The shape of the d
 runs, so one more process gives that for all outputs. Its size comes from the errors on nearby runs that were left out.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 

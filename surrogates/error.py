@@ -1,7 +1,5 @@
 """A surrogate's own error, which lasts from slice to slice, so that many observations cannot average it away."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import Self

@@ -1,7 +1,5 @@
 """A linear-Gaussian network with a learned sparse structure, which the exact engine can solve."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import ClassVar
@@ -42,12 +40,12 @@ class Linear(Kind):
         for lags in range(min(self.lags, slices - 1) + 1):
             design = _Design(task, runs, lags, folds)
             residuals = design.held_out()[runs.focus]
-            errors = np.sqrt(np.mean(residuals**2, axis=(0, 1)))
+            misses = np.sqrt(np.mean(residuals**2, axis=(0, 1)))
             # A stochastic model's mean can be right while the memory of its noise is not, so there the score decides.
-            loss = design.learn()[2] if task.stochastic else np.log(np.maximum(errors, enough) + 1e-300).mean()
-            if np.isfinite(errors).all() and (best is None or loss < best[0] - 0.1):
+            loss = design.learn()[2] if task.stochastic else np.log(np.maximum(misses, enough) + 1e-300).mean()
+            if np.isfinite(misses).all() and (best is None or loss < best[0] - 0.1):
                 best = loss, design, residuals
-            if not task.stochastic and (errors <= enough).all():
+            if not task.stochastic and (misses <= enough).all():
                 break
         assert best is not None
         _, design, residuals = best

@@ -1,7 +1,5 @@
 """The parents of each variable in a linear-Gaussian network, found from sums of products alone."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Whether a mixture is true to its draws."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

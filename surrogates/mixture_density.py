@@ -1,7 +1,5 @@
 """A Gaussian mixture as a density of parameters."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

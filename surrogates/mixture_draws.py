@@ -1,7 +1,5 @@
 """Posterior draws from wherever they are, with what their source says of their priors and its diagnostics."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -114,7 +112,7 @@ def _opened(path: Path) -> tuple[dict[str, xr.Dataset], dict[Any, Any]]:
             wanted = [name for name in ("posterior", "prior", "sample_stats") if name in tree.children]
             groups = {name: tree[name].to_dataset().load() for name in wanted}
             return groups or {"posterior": tree.to_dataset().load()}, dict(tree.attrs)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         raise InputError("this is not a netCDF 4 file, as ArviZ writes them. Give a table as a DataFrame.") from None
 
 

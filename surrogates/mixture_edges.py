@@ -5,8 +5,6 @@ but by a large factor, and another model can then move the posterior into the le
 logistic step: its slopes, then its offset.
 """
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The choice of a mixture's coordinates and components, on draws that are held out."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from copy import deepcopy

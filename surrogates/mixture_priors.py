@@ -1,7 +1,5 @@
 """Priors for draws that come without them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 

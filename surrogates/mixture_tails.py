@@ -1,7 +1,5 @@
 """More draws of a fit, since another model may move its posterior into a tail that its own draws hardly reach."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from metamodel.calibration import Fit

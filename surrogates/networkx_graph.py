@@ -1,7 +1,5 @@
 """A network from a networkx graph, with the attributes that `to_networkx` writes and docs/exchange.md lists."""
 
-from __future__ import annotations
-
 import math
 import warnings
 from collections.abc import Hashable, Mapping

@@ -1,7 +1,5 @@
 """An ODE as its own dynamic network, with nothing learned."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import ClassVar
 

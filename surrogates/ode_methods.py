@@ -1,7 +1,5 @@
 """Methods with a fixed step, written out on a tape."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """A stepped ODE as the variables of a network."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Choosing the cheapest method and number of substeps that follow the solver's runs."""
 
-from __future__ import annotations
-
 import heapq
 import math
 from collections.abc import Iterator, Mapping

@@ -4,8 +4,6 @@ Until then each input keeps its first value. The solver can be given only static
 points of the inputs, and the network interpolates between those.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from functools import reduce
 from itertools import product

@@ -1,7 +1,5 @@
 """One substep of a system on a tape: the method, then any jumps at its end."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 
 from metamodel.compiled.tape import Tape

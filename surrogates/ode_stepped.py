@@ -1,7 +1,5 @@
 """An ODE whose inputs vary, stepped inside the network so that it can take part in feedback."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The part of an ODE that a task needs, and the times at which it is stepped."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property

@@ -1,7 +1,5 @@
 """A network from one of pgmpy's linear-Gaussian Bayesian networks."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import networkx as nx

@@ -4,8 +4,6 @@ A `kernel` is an array: the logarithm of each inverse length, then that of the t
 that are left out are those of Rasmussen and Williams, Gaussian Processes for Machine Learning, section 5.4.2.
 """
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

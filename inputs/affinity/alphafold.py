@@ -1,7 +1,5 @@
 """The best-ranked model of an AlphaFold 3 result: the Server's download, or the folder of a local run."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import math
@@ -75,6 +73,6 @@ def _scores(file: PurePosixPath, content: bytes) -> tuple[float, float | None]:
         score, iptm = float(summary["ranking_score"]), summary.get("iptm")
         if math.isfinite(score):
             return score, None if iptm is None else float(iptm)
-    except (ValueError, LookupError, TypeError):
+    except ValueError, LookupError, TypeError:
         pass
     raise InputError(f"{file} gives no ranking_score. Download or copy the result again.")

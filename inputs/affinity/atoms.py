@@ -4,8 +4,6 @@ The PDB format is cut by its columns here. Crystallographic readers merge residu
 first END, and take a fourth letter of a residue's name for the chain, and simulation packages write all three.
 """
 
-from __future__ import annotations
-
 import codecs
 import re
 from dataclasses import dataclass, fields

@@ -1,7 +1,5 @@
 """Which chains bind which."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from string import ascii_letters

@@ -1,7 +1,5 @@
 """The names that the PDB, AMBER, CHARMM and GROMACS give to residues and atoms."""
 
-from __future__ import annotations
-
 import re
 from functools import cache
 from typing import Any

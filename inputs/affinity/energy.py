@@ -1,7 +1,5 @@
 """Binding energy, dissociation constant and temperature: Kd = exp(dG / RT), with Kd in mol/l."""
 
-from __future__ import annotations
-
 import math
 import re
 from typing import Annotated, Any

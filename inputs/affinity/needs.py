@@ -1,7 +1,5 @@
 """What every reader here needs: the bytes of a file, and the libraries of the extra ``structure``."""
 
-from __future__ import annotations
-
 import gzip
 import zlib
 from collections.abc import Iterator

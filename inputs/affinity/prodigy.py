@@ -3,8 +3,6 @@
 Vangone and Bonvin, eLife 4:e07454 (2015). The coefficients, classes of residue and radii are those of prodigy-prot.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass

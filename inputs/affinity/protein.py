@@ -1,7 +1,5 @@
 """From the atoms of one model to its amino acids, with an account of all that was left out or renamed."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """From protein sequences to a job for AlphaFold Server."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Mapping, Sequence

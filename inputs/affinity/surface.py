@@ -4,8 +4,6 @@ The areas are FreeSASA's at its defaults, which PRODIGY uses. PRODIGY asks only 
 threshold, so each residue's atoms are measured from the least crowded on, and only until it does.
 """
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.typing import NDArray
 

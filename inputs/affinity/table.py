@@ -1,7 +1,5 @@
 """A table of predictions, such as those of a web service: a row for each complex."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Mapping

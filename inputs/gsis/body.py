@@ -1,7 +1,5 @@
 """The surrogates of the body and of the pancreas, and the meal. Numbers from Raveh et al., PNAS 118:e2104559118."""
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 

@@ -1,7 +1,5 @@
 """The four surrogates of the β-cell and its receptor. Numbers from Raveh et al., PNAS 118:e2104559118."""
 
-from __future__ import annotations
-
 from inputs.gsis.notation import normal
 from metamodel import Network
 

@@ -1,7 +1,5 @@
 """The reference variables and couplers that join the six surrogates, as in Fig. 2 of Raveh et al."""
 
-from __future__ import annotations
-
 from couplers import Drive
 from inputs.gsis.body import PANCREAS, POSTPRANDIAL
 from inputs.gsis.cell import EXOCYTOSIS, METABOLISM, SCREENING, SIGNALING

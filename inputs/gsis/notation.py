@@ -1,7 +1,5 @@
 """Shorthand that lets a conditional fit on a line: name, unit, mean, sd, and the mean and sd of the first slice."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from metamodel import Variable

@@ -1,7 +1,5 @@
 """Predict a binding affinity, or write the AlphaFold job that comes before it."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import ClassVar
 

@@ -1,7 +1,5 @@
 """The EGF receptor study of Huber and Finley, PLoS Comput Biol 22:e1014321 (2026)."""
 
-from __future__ import annotations
-
 from inputs.receptors import EGFR_BINDINGS, egfr, egfr_data
 from inputs.studies.receptors import ReceptorStudy
 from inputs.studies.receptors_fits import KINDS, Case

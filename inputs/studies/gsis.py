@@ -1,7 +1,5 @@
 """The study of Raveh et al., PNAS 118:e2104559118 (2021), with its Figs. 3 and 4."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from functools import cache
 from typing import Literal, Self

@@ -1,7 +1,5 @@
 """What the two studies of Huber and Finley, PLoS Comput Biol 22:e1014321 (2026), share."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import ClassVar
 

@@ -1,7 +1,5 @@
 """The figures of Huber and Finley, as sections of a report."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial

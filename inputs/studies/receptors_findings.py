@@ -1,7 +1,5 @@
 """Each finding of Huber and Finley, tested as they test it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """A receptor model's baseline and augmented fits, and the numbers by which Huber and Finley compare them."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property

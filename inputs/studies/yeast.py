@@ -1,7 +1,5 @@
 """The analyses of Thijssen et al., Bioinformatics 34:803 (2018), on a reconstruction of their model."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import ClassVar, Literal

@@ -1,7 +1,5 @@
 """Time courses of synchronised cultures, put on one clock."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 

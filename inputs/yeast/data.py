@@ -1,7 +1,5 @@
 """The data sets of the yeast model, and its calibration."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection, Sequence
 

@@ -4,8 +4,6 @@ The equations are reconstructed from the paper's main text, and the bounds and t
 Amounts are in micromolar and times in seconds, as in the paper.
 """
 
-from __future__ import annotations
-
 from metamodel import InputError, LogUniform, Ode, Parameter, State
 
 MINUTE = 60.0

@@ -1,7 +1,5 @@
 """The paper's findings, each with the test of whether a fit agrees."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 

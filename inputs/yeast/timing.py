@@ -1,7 +1,5 @@
 """The clock of a synchronised culture."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import NamedTuple
 

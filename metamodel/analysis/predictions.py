@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 DRAWS = 2000
 QUANTILES = (0.05, 0.5, 0.95)
-Datasets: TypeAlias = Measurements | Sequence[Measurements] | None
+type Datasets = Measurements | Sequence[Measurements] | None
 
 
 def calibration_of(fit: Fit, datasets: Datasets) -> Calibration:

@@ -39,7 +39,8 @@ class Series:
     def logarithmic(self) -> bool:
         """Whether the doses span decades."""
         positive = self.x[self.x > 0]
-        return self.along != "time" and self.x.min() >= 0 and len(positive) > 1 and positive.max() > 30 * positive.min()
+        doses = self.along != "time" and self.x.min() >= 0 and len(positive) > 1
+        return bool(doses and positive.max() > 30 * positive.min())
 
     def grid(self, calibration: Calibration) -> Floats:
         """Where its curve is computed. Only equations are known to mean something between the measured places."""

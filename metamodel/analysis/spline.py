@@ -1,7 +1,5 @@
 """The cubic smoothing spline, as the best that any smooth curve can honestly do."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from metamodel.priors.base import Floats

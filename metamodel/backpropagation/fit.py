@@ -1,7 +1,5 @@
 """A model that runs, before and after its update, against the evidence on its outputs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace

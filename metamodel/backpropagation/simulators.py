@@ -1,7 +1,5 @@
 """What a model that runs takes from the metamodel besides its free parameters: inputs and driven values."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -3,8 +3,6 @@
 A pickle will not do: it holds an importable function by name, whatever its body, and a set in any order.
 """
 
-from __future__ import annotations
-
 import copyreg
 import dis
 import hashlib

@@ -1,7 +1,5 @@
 """Finished runs on disk, so that a batch that is killed resumes."""
 
-from __future__ import annotations
-
 import logging
 import secrets
 import shutil
@@ -93,7 +91,7 @@ class Keeper:
             return
         try:
             self.key(0)
-        except (InputError, OSError):
+        except InputError, OSError:
             self.refused = True
             return
         self.store = Store.cache(f"runs/{time.strftime('%Y-%m-%d-%H%M')}-{secrets.token_hex(3)}")

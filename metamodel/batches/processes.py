@@ -1,7 +1,5 @@
 """Running a program so that nothing of it outlives its run."""
 
-from __future__ import annotations
-
 import os
 import signal
 import subprocess

@@ -1,7 +1,5 @@
 """One run of a batch: what it is given, and the check of what it gives back."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path

@@ -1,7 +1,5 @@
 """From a batch and the work of one run to an outcome."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Generator, Sequence
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
@@ -42,7 +40,7 @@ def run_batch(batch: Batch, task: Task) -> Outcome:
     return _gather(batch, [results[index] for index in range(batch.runs)], engine)
 
 
-def _dispatch(workers: Workers, pending: Sequence[int]) -> Generator[Finished, None, None]:
+def _dispatch(workers: Workers, pending: Sequence[int]) -> Generator[Finished]:
     """Results as they arrive, and nothing now and then while there are none.
 
     A crash takes innocent runs with it. So runs that are lost go again one to a chunk, and fewer at a time in each

@@ -1,7 +1,5 @@
 """A batch in one call, for models that take arrays of parameters."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -31,7 +29,7 @@ def run_whole(batch: Batch, name: str, work: Vectorised, digest: Callable[[], st
         values = kept or arrays(
             work(batch, np.random.default_rng(batch.seed)), batch.outputs, batch.times, (batch.runs,)
         )
-    except (Exception, SystemExit):
+    except Exception, SystemExit:
         outcome = run_batch(batch, task)
         return replace(outcome, engine=f"{outcome.engine}, since the call with the whole batch failed")
     status = np.full(batch.runs, OK, dtype=object)

@@ -1,7 +1,5 @@
 """Where runs take place: in this process, or on any executor."""
 
-from __future__ import annotations
-
 import atexit
 import os
 import pickle
@@ -126,7 +124,7 @@ def slots(executor: Executor) -> int:
 
 def cores() -> int:
     """The cores that this process may use, which under a job scheduler are fewer than the machine's."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return os.process_cpu_count() or 1
 
 
 class _ThisProcess(Executor):

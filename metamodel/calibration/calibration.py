@@ -1,7 +1,5 @@
 """A model with its data sets."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property

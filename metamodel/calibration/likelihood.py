@@ -1,7 +1,5 @@
 """The likelihood of a model's parameters, as samplers take it."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from concurrent.futures import Executor

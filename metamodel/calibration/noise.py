@@ -1,7 +1,5 @@
 """How measured values scatter about their predictions. Arrays are by value, then by set of parameters."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from itertools import groupby

@@ -1,7 +1,5 @@
 """Experiments on the compiled ODE solver."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy

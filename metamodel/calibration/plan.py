@@ -1,7 +1,5 @@
 """What a calibration must read off its one model."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection, Iterable, Mapping
 

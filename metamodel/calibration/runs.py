@@ -1,7 +1,5 @@
 """What the two ways of running experiments share."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any

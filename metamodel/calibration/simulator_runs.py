@@ -1,7 +1,5 @@
 """Experiments on any simulator."""
 
-from __future__ import annotations
-
 import threading
 import zlib
 from collections.abc import Iterator

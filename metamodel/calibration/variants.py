@@ -4,8 +4,6 @@ A name that some experiment sets becomes a choice between its own value, a numbe
 it. So experiments share a batch, and derivatives are with respect to the free parameters themselves.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import reduce

@@ -1,7 +1,5 @@
 """``metamodel simulate``."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress

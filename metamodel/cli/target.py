@@ -1,7 +1,5 @@
 """From TARGET and ``--set`` to a metamodel or a study."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path

@@ -1,7 +1,5 @@
 """What the command prints. Names from users' files pass through here, so they stay plain text."""
 
-from __future__ import annotations
-
 import re
 import sys
 import threading

@@ -1,12 +1,10 @@
 """Compiled kernels: their decorators, and vectors for those that numba would not vectorise well."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 import numpy as np
@@ -14,7 +12,6 @@ from numpy.typing import NDArray
 
 from metamodel.compiled.lanes import LANES
 
-Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 _OPTIONS = {"cache": True, "error_model": "numpy", "nogil": True, "fastmath": {"contract", "reassoc"}}
 
 
@@ -27,7 +24,7 @@ def source_digest(*folders: Path) -> str:
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:16]
 
 
-def _jit(function: Kernel, **options: bool) -> Kernel:
+def _jit[Kernel: Callable[..., Any]](function: Kernel, **options: bool) -> Kernel:
     # numba renews a cached kernel only when its own file changes, though it holds code from its neighbours.
     usual, digest = numba.config.CACHE_DIR, source_digest(Path(function.__code__.co_filename).parent)
     numba.config.CACHE_DIR = str(Path(usual or Path(__file__).with_name("__pycache__"), digest))
@@ -37,17 +34,17 @@ def _jit(function: Kernel, **options: bool) -> Kernel:
         numba.config.CACHE_DIR = usual
 
 
-def compiled(function: Kernel) -> Kernel:
+def compiled[Kernel: Callable[..., Any]](function: Kernel) -> Kernel:
     """Compile on first use, and cache on disk. Sums may be reordered; infinities and NaN keep their meaning."""
     return _jit(function)
 
 
-def inner(function: Kernel) -> Kernel:
+def inner[Kernel: Callable[..., Any]](function: Kernel) -> Kernel:
     """Like `compiled`, for a kernel that allocates nothing, and so need not count references to its arrays."""
     return _jit(function, _nrt=False)
 
 
-def inlined(function: Kernel) -> Kernel:
+def inlined[Kernel: Callable[..., Any]](function: Kernel) -> Kernel:
     """Like `inner`, for one that is called so often that passing its arguments would count."""
     return _jit(function, _nrt=False, forceinline=True)
 

@@ -4,8 +4,6 @@ The C library takes one number at a time, which would undo the gain from the lan
 last place; a power's relative error grows with the size of its logarithm.
 """
 
-from __future__ import annotations
-
 import math
 import struct
 

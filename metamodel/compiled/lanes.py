@@ -4,8 +4,6 @@ An automatically vectorised loop first checks for overlap and ends in a scalar r
 short one. These are LLVM's own vectors, which it maps to whatever the processor has: AVX-512, AVX2 or NEON.
 """
 
-from __future__ import annotations
-
 import operator
 from typing import Any
 

@@ -4,8 +4,6 @@ It writes for llvmlite, the compiler inside numba, directly. That takes a fracti
 take many, and only numbers and indices reach the text: no name from a user does.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple

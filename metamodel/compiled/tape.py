@@ -1,18 +1,14 @@
 """Straight-line arithmetic as a graph in which each distinct operation occurs once, and its derivatives."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import reduce
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from metamodel.formulas import Call, Formula, Name, Number, evaluate, formula
 from metamodel.formulas.tree import COMPARISONS
-
-Direction = TypeVar("Direction", bound=Hashable)
 
 STEPS = (*COMPARISONS, "floor", "ceil")
 """The operations that jump."""
@@ -152,7 +148,9 @@ class Tape:
                     queue.append(argument)
         return sorted(seen)
 
-    def tangents(self, roots: list[int], seeds: Mapping[int, Mapping[Direction, int]]) -> list[Mapping[Direction, int]]:
+    def tangents[Direction: Hashable](
+        self, roots: list[int], seeds: Mapping[int, Mapping[Direction, int]]
+    ) -> list[Mapping[Direction, int]]:
         """Forward differentiation in many directions at once. A direction that is absent has a derivative of 0."""
         found: dict[int, Mapping[Direction, int]] = dict(seeds)
         for node in self.reachable(roots):
@@ -161,7 +159,7 @@ class Tape:
                 found[node] = self._tangent(node, parts)
         return [found.get(root, {}) for root in roots]
 
-    def _tangent(self, node: int, parts: list[Mapping[Direction, int]]) -> dict[Direction, int]:
+    def _tangent[Direction: Hashable](self, node: int, parts: list[Mapping[Direction, int]]) -> dict[Direction, int]:
         operation, *arguments = self.nodes[node]
         if operation in ("where", "max", "min"):
             choice = (

@@ -6,8 +6,6 @@ sees any misfit, but spreads thin over many slices. So the likeliest one, a cons
 For a group of one row the two are the same test, and that of the bias needs no second factorisation.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 

@@ -1,7 +1,5 @@
 """The groups of factors that are tested, each against the rest of the graph."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Literal
 

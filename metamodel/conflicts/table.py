@@ -1,7 +1,5 @@
 """The table of conflicts: each group's verdict, beside the paper's overlap where that is least."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A surrogate against its original model, at draws from the posterior."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Mapping
 from functools import cached_property

@@ -1,7 +1,5 @@
 """The simplest kind that is good enough."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 

@@ -1,7 +1,5 @@
 """A model of which only the declarations are at hand."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 

@@ -1,7 +1,5 @@
 """Where to run a model: over its priors and the range of its inputs, and later around a posterior."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Mapping
 

@@ -1,7 +1,5 @@
 """Whether a model's clock is fine enough, judged from a few runs with half its step."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import NamedTuple
 

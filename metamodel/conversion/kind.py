@@ -1,10 +1,8 @@
 """What every kind of surrogate offers, and what a calibration leaves behind."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +14,7 @@ from metamodel.input_models.signal import Floats
 from metamodel.networks import Variable
 from metamodel.spec import Spec
 
-State: TypeAlias = dict[str, NDArray[Any]]
+type State = dict[str, NDArray[Any]]
 """All that was learned, as arrays of numbers or text. It is what a saved surrogate holds."""
 
 

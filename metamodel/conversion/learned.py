@@ -1,7 +1,5 @@
 """A fitted surrogate: what it predicts, how well, and where."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property

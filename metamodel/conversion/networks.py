@@ -1,7 +1,5 @@
 """The networks that stand for a model: its outline before anything is learned, and the one that a kind has fitted."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Runs of the original model."""
 
-from __future__ import annotations
-
 import time
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple

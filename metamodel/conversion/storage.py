@@ -83,7 +83,7 @@ def read(path: str | Path, name: str | None, model: Simulator | None) -> Saved:
         version = about["format"]
     except OSError as error:
         raise InputError(f"{file}: {error.strerror or error}. Check the path.") from None
-    except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error):
+    except ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error:
         raise InputError(f"{file} is not a saved surrogate, or is damaged. Save it again.") from None
     if version != FORMAT:
         raise InputError(f"{file} has format {version}, and this version reads {FORMAT}. Upgrade metamodel.")

@@ -1,7 +1,5 @@
 """What a surrogate is to stand for, and the runs that it learns from."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import compress

@@ -1,7 +1,5 @@
 """One model's surrogate, from its first runs to its last, within a budget."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from dataclasses import replace

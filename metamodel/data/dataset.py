@@ -1,7 +1,5 @@
 """Measurements of one variable."""
 
-from __future__ import annotations
-
 import reprlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
@@ -52,9 +50,9 @@ class Dataset:
     ) -> None:
         prefix = f"{source}: " if source else ""
         vars(self).update(
-            values=_vector(values, f"{prefix}values"),
-            times=None if times is None else _vector(times, f"{prefix}times"),
-            sd=None if sd is None else _vector(sd, f"{prefix}sd"),
+            values=vector(values, f"{prefix}values"),
+            times=None if times is None else vector(times, f"{prefix}times"),
+            sd=None if sd is None else vector(sd, f"{prefix}sd"),
             unit=unit,
             time_unit=time_unit,
             sd_unit=sd_unit,
@@ -174,20 +172,20 @@ class Dataset:
     @classmethod
     def from_mapping(cls, mapping: Mapping[Any, Any]) -> Self:
         """From ``{time: value}`` or ``{time: [replicates]}``. None and nan are missing measurements."""
-        groups = [_vector(values, f"the values at time {time}") for time, values in mapping.items()]
-        times = np.repeat(_vector(list(mapping), "times"), [len(group) for group in groups])
+        groups = [vector(values, f"the values at time {time}") for time, values in mapping.items()]
+        times = np.repeat(vector(list(mapping), "times"), [len(group) for group in groups])
         values = np.concatenate([[], *groups])
         return cls(values[~np.isnan(values)], times[~np.isnan(values)])
 
 
-def _vector(numbers: ArrayLike, what: str) -> Floats:
+def vector(numbers: ArrayLike, what: str) -> Floats:
     """A read-only copy. numpy would turn dates and quantities into floats too, and lose their units."""
     if hasattr(numbers, "magnitude"):
         raise InputError(f"{what} carry a unit. Give plain numbers, and the unit separately.")
     try:
         given = np.asarray(numbers)
         array = None if given.dtype.kind in "bmMc" else given.astype(np.float64)
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         array = None
     if array is None or (isinstance(numbers, list | tuple) and any(isinstance(number, bool) for number in numbers)):
         raise InputError(f"{what} must be plain numbers with no unit, but are {reprlib.repr(numbers)}.")

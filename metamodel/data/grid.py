@@ -1,7 +1,5 @@
 """A text file or a worksheet as rows of cells, before any of them has a meaning."""
 
-from __future__ import annotations
-
 import csv
 import re
 import zipfile
@@ -30,11 +28,15 @@ _NEEDS_CARE = re.compile(r'["(\[]')
 
 @dataclass(frozen=True)
 class Grid:
-    """The rows that are not blank, each with its line number. `separator` is None for a worksheet."""
+    """The rows that are not blank, each with its line number. `separator` is None for a worksheet.
+
+    `hollow` are the lines of a text file that have cells, but only empty ones.
+    """
 
     source: str
     rows: list[Row]
     separator: str | None = None
+    hollow: tuple[int, ...] = ()
 
 
 def read_grid(path: Path, sheet: str | None, decimal: str | None, separator: str | None = None) -> Grid:
@@ -78,8 +80,9 @@ def _split_text(text: str, source: str, decimal: str | None, separator: str | No
     elif separator is None:
         content = (line for line in lines if line.strip(" \t,;") and not is_comment(line.lstrip()))
         separator = _guess_separator(list(islice(content, HEAD)), decimal)
-    rows = enumerate(map(_spaced, lines), 1) if separator == SPACES else _records(lines, separator, source)
-    return Grid(source, [row for row in rows if any(row[1])], separator)
+    rows = list(enumerate(map(_spaced, lines), 1) if separator == SPACES else _records(lines, separator, source))
+    hollow = tuple(line for line, cells in rows if not any(cells) and lines[line - 1].strip(" "))
+    return Grid(source, [row for row in rows if any(row[1])], separator, hollow)
 
 
 def _spaced(line: str) -> list[str]:

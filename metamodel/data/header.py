@@ -1,7 +1,5 @@
 """Where the header of a grid is, and the names and units that it gives."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections.abc import Sequence

@@ -3,8 +3,6 @@
 A word such as G, M or min may as well be a name, so a heading is read against the unit that its variable has.
 """
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections.abc import Iterator

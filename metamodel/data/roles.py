@@ -1,7 +1,5 @@
 """Which columns of a table are the times, values and sd of one variable, and whether the others can be ignored."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 
@@ -18,6 +16,7 @@ _OTHER_SPREAD = (
     rf"(?:{_SD})[ .]*\d+|se|sem|s\.e\.(?:m\.?)?|std\.? ?err(?:or)?|standard error|var|variance|err|errors?|"
     r"uncertainty|precision|%? ?cv|rsd|(?:95 ?% ?)?ci(?: ?95)?|±|\+/-"
 )
+SPREAD = f"{_SD}|{_OTHER_SPREAD}"
 _UNIT = r"units?"
 _TIME_UNIT = r"time ?units?"
 _GROUP = re.compile(
@@ -118,8 +117,7 @@ def _check_static(table: Table, others: dict[int, str], values: list[int]) -> No
 
 
 def _unexplained(others: dict[int, str]) -> list[int]:
-    spread = f"{_SD}|{_OTHER_SPREAD}"
-    known = rf"|(?:.* )?(?:{spread})|(?:{spread}) .*|{_UNIT}|{_TIME_UNIT}|{_GROUP.pattern}|{HARMLESS.pattern}"
+    known = rf"|(?:.* )?(?:{SPREAD})|(?:{SPREAD}) .*|{_UNIT}|{_TIME_UNIT}|{_GROUP.pattern}|{HARMLESS.pattern}"
     return sorted(others.keys() - _matching(others, known))
 
 

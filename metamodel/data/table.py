@@ -1,7 +1,5 @@
 """The one table reader: named columns with units, from text files and workbooks."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -27,7 +25,11 @@ def place(source: str, line: int) -> str:
 
 @dataclass(frozen=True)
 class Table:
-    """Columns of cells. A column is given by its position or its name; a column without a name has the name ""."""
+    """Columns of cells. A column is given by its position or its name; a column without a name has the name "".
+
+    `blank_lines` and `blank_columns` were passed over amid the data. They matter where only its place gives a cell its
+    meaning, and so no line is listed if the file numbers its rows.
+    """
 
     source: str
     names: tuple[str, ...]
@@ -36,6 +38,8 @@ class Table:
     lines: Sequence[int] = field(repr=False)
     decimal: str | None = None
     separator: str | None = None
+    blank_lines: tuple[int, ...] = ()
+    blank_columns: tuple[int, ...] = ()
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -158,10 +162,12 @@ def read_table(path: str | Path, *, sheet: str | None = None, decimal: str | Non
     lines = tuple(line for line, _ in rows)
 
     names: list[str] = []
-    units, columns = [], []
+    units, columns, kept = [], [], []
+    blank_lines = _blank_lines(grid, header, lines)
     for position, (heading, below, *column) in enumerate(cells):
         name, unit = split_unit("" if re.fullmatch(r"Unnamed: \d+|#", heading) else heading)
         if not name and (not any(column) or (header.cells and not names and _is_index(column))):
+            blank_lines = () if any(column) else blank_lines
             continue
         if not name and header.cells and names:
             _check_unnamed(grid, header, position, column, lines)
@@ -173,7 +179,18 @@ def read_table(path: str | Path, *, sheet: str | None = None, decimal: str | Non
         names.append(name)
         units.append(unit or bare_unit(below))
         columns.append(tuple(column))
-    return Table(grid.source, tuple(names), tuple(units), tuple(columns), lines, decimal, grid.separator)
+        kept.append(position)
+    blank_columns = tuple(sorted(set(range(kept[0], kept[-1])) - set(kept))) if kept else ()
+    content = tuple(names), tuple(units), tuple(columns)
+    return Table(grid.source, *content, lines, decimal, grid.separator, blank_lines, blank_columns)
+
+
+def _blank_lines(grid: Grid, header: Header, lines: Sequence[int]) -> tuple[int, ...]:
+    """Those between the rows of data, and any row of empty cells between the header and the first."""
+    if not lines:
+        return ()
+    between = set(range(lines[0], lines[-1])) - {line for line, _ in grid.rows}
+    return (*(line for line in grid.hollow if header.line < line < lines[0]), *sorted(between))
 
 
 def _body(grid: Grid, header: Header) -> list[Row]:

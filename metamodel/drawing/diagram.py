@@ -1,7 +1,5 @@
 """What a drawing shows, before it has shapes, colours or positions."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Literal
 

@@ -1,14 +1,11 @@
 """Writing Graphviz's language, so that users' text stays text."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from html import escape
 from textwrap import wrap
-from typing import TypeAlias
 
-Attributes: TypeAlias = dict[str, "str | float"]
+type Attributes = dict[str, "str | float"]
 
 LONGEST_TOOLTIP = 1200
 _UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f\ud800-\udfff\ufffe\uffff]")  # XML has no way to write most of these

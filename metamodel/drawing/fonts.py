@@ -3,8 +3,6 @@
 On a machine with no fonts it would draw boxes for letters, so it is given matplotlib's to fall back on.
 """
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Iterator

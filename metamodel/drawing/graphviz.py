@@ -1,7 +1,5 @@
 """Access to the Graphviz that pygraphviz carries."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager

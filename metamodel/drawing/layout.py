@@ -1,7 +1,5 @@
 """Which of Graphviz's layouts suits a diagram. Graphviz cannot be interrupted, so what would take long is refused."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """The legend. It is added below the finished layout, so that it moves nothing."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

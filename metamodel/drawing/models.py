@@ -1,7 +1,5 @@
 """The diagram of the models: that of the variables, with each model contracted and the references passed through."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from itertools import combinations, product
 

@@ -1,7 +1,5 @@
 """A diagram as Graphviz source."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 from metamodel.drawing import style

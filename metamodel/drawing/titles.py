@@ -1,7 +1,5 @@
 """Graphviz routes edges through the titles of clusters. Slide each title along its frame, out of their way."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

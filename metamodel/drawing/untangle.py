@@ -1,7 +1,5 @@
 """Graphviz's layers depend much on the order in which it meets the nodes. Try a few orders, and keep the tidiest."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from random import Random
 

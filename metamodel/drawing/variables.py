@@ -1,7 +1,5 @@
 """The diagram of the variables. It is read from the factors, so it needs to know no kind of coupler."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Working variables are not drawn: what reads one is shown as reading what that one reads."""
 
-from __future__ import annotations
-
 from metamodel.formulas import Formula, Name, names
 from metamodel.graph import Factor, Graph
 from metamodel.graph.factor import REFERENCES

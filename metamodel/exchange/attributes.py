@@ -1,7 +1,5 @@
 """What both graphs say about a variable and an observation, apart from their numbers."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from metamodel.graph import Factor, Graph, Series

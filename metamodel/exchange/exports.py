@@ -1,7 +1,5 @@
 """The exports. Each observation becomes a leaf node whose attribute ``observed`` holds its value."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 from importlib.util import find_spec
 from typing import Any

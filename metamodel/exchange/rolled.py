@@ -1,7 +1,5 @@
 """The graph with one node for each variable, whatever the number of slices."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """The acyclic graph with a node for each variable in each slice, and for each observed value."""
 
-from __future__ import annotations
-
 from collections import Counter
 from typing import Any
 

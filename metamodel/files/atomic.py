@@ -1,7 +1,5 @@
 """Writing one file so that it is never seen half written."""
 
-from __future__ import annotations
-
 import secrets
 import shutil
 from collections.abc import Iterator

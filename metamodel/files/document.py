@@ -1,7 +1,5 @@
 """Plain data that knows where each part of it was written: on a line of a file, or in a ``--set``."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from copy import deepcopy

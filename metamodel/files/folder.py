@@ -4,8 +4,6 @@ A run is written to a hidden folder. Then the earlier files move out, ``run.json
 ``run.json`` last. So the folder never holds files of two runs, and where ``run.json`` stands all its files do.
 """
 
-from __future__ import annotations
-
 import hashlib
 import json
 import os
@@ -52,7 +50,9 @@ class ResultsFolder:
     def check(self, names: Collection[str]) -> None:
         """Refuse a folder to which files of these names cannot be written."""
         try:
-            nearest = next(path for path in (self.path, *self.path.parents) if path.exists() or path.is_symlink())
+            with suppress(FileNotFoundError, NotADirectoryError):
+                self.path.lstat()  # unlike `exists`, this tells of a name that is too long
+            nearest = next(path for path in (self.path, *self.path.parents) if path.exists(follow_symlinks=False))
             if not nearest.is_dir():
                 raise InputError(f"{nearest} is not a folder. Choose a folder for the results.")
             tempfile.TemporaryFile(dir=nearest).close()
@@ -128,7 +128,7 @@ def _recorded(folder: Path) -> dict[str, str]:
     try:
         record = json.loads((folder / RECORD).read_bytes())
         files = dict(record["files"]) if record["program"] == "metamodel" else None
-    except (FileNotFoundError, IsADirectoryError, ValueError, LookupError, TypeError):
+    except FileNotFoundError, IsADirectoryError, ValueError, LookupError, TypeError:
         files = None
     if files is None:
         return {}

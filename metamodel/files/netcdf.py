@@ -1,7 +1,5 @@
 """A posterior as an xarray `DataTree` with ArviZ's groups."""
 
-from __future__ import annotations
-
 import io
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """Reading a metamodel file."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path

@@ -1,7 +1,5 @@
 """YAML text to plain data, with the line of every key and entry. Nothing in the text can build an object."""
 
-from __future__ import annotations
-
 import re
 from functools import cache
 from typing import Any
@@ -150,7 +148,7 @@ class _Builder:
             return _text(node).replace("\\", "/") if place[-1] == "file" else _text(node)
         try:
             return self.yaml.constructor.construct_object(node) if kind in _TYPED else _text(node)
-        except (ValueError, LookupError):
+        except ValueError, LookupError:
             raise _fault(node, f"cannot read {node.value!r:.40} as {kind}. Correct it, or quote it.") from None
 
     def sequence(self, node: SequenceNode, place: Keys) -> list[Any]:

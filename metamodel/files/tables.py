@@ -1,7 +1,5 @@
 """Writing a table as CSV."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from itertools import groupby

@@ -1,7 +1,5 @@
 """Writing a metamodel file."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 import re

@@ -1,7 +1,5 @@
 """What can be done with a formula: list its names, replace them, evaluate it, and split it into linear terms."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Container, Iterator, Mapping
 from functools import reduce
 from typing import Any

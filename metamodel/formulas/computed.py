@@ -1,7 +1,5 @@
 """Terms of a formula that Python computes: how a solver, an emulator or a table enters a network."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,18 +1,15 @@
 """Text to formula, by precedence climbing. Nothing is ever executed."""
 
-from __future__ import annotations
-
 import math
 import re
 from numbers import Real
-from typing import TypeAlias
 
 from metamodel.errors import InputError, unknown
 from metamodel.formulas.algebra import ARGUMENTS, FUNCTIONS
 from metamodel.formulas.tree import BARE_NAME, BINDING, COMPARISONS, Call, Formula, Name, Number
 from metamodel.formulas.windows import ONLY_BETWEEN_MODELS, WINDOWS
 
-FormulaLike: TypeAlias = Formula | str | float
+type FormulaLike = Formula | str | float
 
 MAX_LENGTH = 100_000
 MAX_DEPTH = 60

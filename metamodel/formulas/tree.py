@@ -1,7 +1,5 @@
 """Formulas as immutable trees, built by the parser or by Python's operators."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 

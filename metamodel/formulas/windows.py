@@ -1,7 +1,5 @@
 """The functions that read a formula over a stretch of time, or at one time. Only couplers and references have them."""
 
-from __future__ import annotations
-
 from typing import TypeGuard
 
 from metamodel.formulas.tree import Call, Formula, Name

@@ -1,7 +1,5 @@
 """Where variables on different clocks meet."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import numpy as np

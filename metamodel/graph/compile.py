@@ -1,7 +1,5 @@
 """From a metamodel's declarations to its factor graph."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 

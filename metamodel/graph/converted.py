@@ -1,7 +1,5 @@
 """The numbers of a data set, in the units of the model."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """What every kind of coupler offers."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from collections.abc import Iterable
 

@@ -1,7 +1,5 @@
 """What one data set reads off a metamodel's graph."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection, Mapping
 from functools import cache, cached_property

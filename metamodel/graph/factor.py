@@ -1,7 +1,5 @@
 """The two things that a metamodel compiles to: series of nodes, and factors over them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

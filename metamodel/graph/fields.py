@@ -1,7 +1,5 @@
 """The forms in which the fields of a data set may be given."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping
 from numbers import Real

@@ -1,7 +1,5 @@
 """The factor graph of a metamodel: what every engine, test and drawing starts from."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -88,7 +86,7 @@ class Graph:
             return tuple(
                 f
                 for f in factors
-                if f.origin.place[0] == "evidence" or copies.keys().isdisjoint([f.target, *(r.name for r in f.reads)])
+                if f.origin.place[0] == "evidence" or copies.keys().isdisjoint({f.target} | {r.name for r in f.reads})
             )
 
         series = {name: own for name, own in self.series.items() if name not in copies}

@@ -1,7 +1,5 @@
 """Feedback between models that run in continuous time."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 

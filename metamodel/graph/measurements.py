@@ -1,7 +1,5 @@
 """A data set: measured values, with what was measured, under which conditions and how precisely."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self

@@ -1,7 +1,5 @@
 """The parts that a trust below 1 divides a graph into, and which of them lies downstream of which."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import combinations, pairwise, product

@@ -1,7 +1,5 @@
 """A data set as factors: its parameters, the copies for its conditions, and an observation for each kind of value."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """From data sets to what must be read off the model: which formula, in which experiment, at what time."""
 
-from __future__ import annotations
-
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping

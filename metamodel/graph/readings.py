@@ -1,7 +1,5 @@
 """The values that evidence and the `set` coupler take: one for all slices, one for each time, or a table."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """The data sets of a calibration, as evidence on one model of a metamodel."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What a coupler, a reference or a piece of evidence sees while a metamodel is compiled."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 

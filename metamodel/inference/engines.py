@@ -1,7 +1,5 @@
 """The choice of an engine."""
 
-from __future__ import annotations
-
 from metamodel.errors import unknown
 from metamodel.formulas import NonlinearError
 from metamodel.graph import Graph

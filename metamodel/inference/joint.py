@@ -1,7 +1,5 @@
 """The joint distribution of chosen variables at chosen times."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Arrays over nodes, given the names and times that users know."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """One-dimensional distributions, many at a time: each is a mixture of normals."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Separate modes among draws, and the one draw that stands for all."""
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri

@@ -1,7 +1,5 @@
 """A linear graph unrolled over time: one row for each node, then one for each observation."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple

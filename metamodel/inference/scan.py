@@ -5,8 +5,6 @@ graph is solved once for each combination of the other constants, and the rest o
 metamodel that is not linear is inferred anew at each point.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Running a network alone."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What an engine hands to `Posterior`: arrays over the graph's nodes, with no labels."""
 
-from __future__ import annotations
-
 from numbers import Real
 from typing import Protocol
 

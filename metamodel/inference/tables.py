@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,7 @@ from metamodel.inference.marginals import Marginals, quietly
 if TYPE_CHECKING:
     from metamodel.inference.posterior import Posterior
 
-Slices: TypeAlias = float | str | Mapping[str | Name, float | str] | None
+type Slices = float | str | Mapping[str | Name, float | str] | None
 """The time at which parameters are read: one for all, or one by parameter or model. The default is the last slice."""
 
 OUTSIDE_LIMIT = 0.05

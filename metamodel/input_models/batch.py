@@ -1,7 +1,5 @@
 """What a simulator is asked, and what it answers. Both are plain arrays, with runs along the first axis."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """A Python function as an input model."""
 
-from __future__ import annotations
-
 import inspect
 import math
 from collections.abc import Callable, Mapping
@@ -169,5 +167,5 @@ def _in_every_run(signal: Signal, runs: int, time: ArrayLike) -> Floats:
 def _arguments(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
     try:
         return inspect.signature(function).parameters
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError("its arguments are unknown. Wrap it in a function that names them.", ("function",)) from None

@@ -1,7 +1,5 @@
 """Python functions by name: ``module:name``, or ``file.py:name``."""
 
-from __future__ import annotations
-
 import pkgutil
 import re
 import runpy

@@ -1,7 +1,5 @@
 """From the arrays of a batch to the dataset that users get."""
 
-from __future__ import annotations
-
 import re
 import warnings
 from collections import Counter

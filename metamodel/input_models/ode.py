@@ -1,7 +1,5 @@
 """ODEs written as equations or as reactions."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Mapping
 from functools import cached_property

@@ -1,7 +1,5 @@
 """What a simulator declares: parameters, inputs and outputs."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 

@@ -1,7 +1,5 @@
 """An external program as an input model."""
 
-from __future__ import annotations
-
 import os
 import shlex
 import shutil

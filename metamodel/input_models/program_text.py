@@ -1,7 +1,5 @@
 """The text that a program reads and writes: placeholders, tables of inputs, and its table of results."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Mapping
 

@@ -1,7 +1,5 @@
 """A PyMC model's graph, compiled to run forward."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """A PyMC model as an input model."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Reactions as chemists write them."""
 
-from __future__ import annotations
-
 import re
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, Self

@@ -1,7 +1,5 @@
 """The course of an input over time."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from numbers import Real

@@ -225,7 +225,7 @@ def finite_numbers(what: str, values: ArrayLike) -> Floats:
     """A flat array of at least one."""
     try:
         array = np.atleast_1d(np.array(values, dtype=float).squeeze())
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         array = np.full(1, np.nan)
     if array.ndim > 1 or not len(array) or not np.isfinite(array).all():
         raise InputError(f"{what} must be a finite number or a flat list of them, but are {values!r:.60}.")

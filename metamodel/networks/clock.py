@@ -1,7 +1,5 @@
 """The evenly spaced slices of a dynamic network."""
 
-from __future__ import annotations
-
 from decimal import Decimal
 from numbers import Real as RealNumber
 

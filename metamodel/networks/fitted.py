@@ -1,7 +1,5 @@
 """Networks that conversion makes, which can say more than those that people write."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from pydantic import Field

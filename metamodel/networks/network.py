@@ -129,7 +129,7 @@ class Network(InputModel):
                 raise unknown("constant", f"{self.name}.{name}", [f"{self.name}.{known}" for known in self.constants])
             try:
                 finite = math.isfinite(float(value))
-            except (TypeError, ValueError, OverflowError):
+            except TypeError, ValueError, OverflowError:
                 finite = False
             if not finite:
                 raise InputError(f"{self.name}.{name} must be a finite number with no unit, but is {value!r:.60}.")

@@ -1,7 +1,5 @@
 """A discrete variable that selects values for a network's constants."""
 
-from __future__ import annotations
-
 from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, model_validator

@@ -1,7 +1,5 @@
 """One normal variable of a network, or a reference variable."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, SerializeAsAny, model_validator

@@ -5,8 +5,6 @@ second order (SIAM J Numer Anal 14:1006), with no control of the error. That sui
 with any force that depends only on the position.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from itertools import pairwise

@@ -1,7 +1,5 @@
 """A batch of ODE runs, shared out between threads or the workers of an executor."""
 
-from __future__ import annotations
-
 import math
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack

@@ -1,7 +1,5 @@
 """The choice of each lane's step size, and of when to give up or hand over to the stiff method."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

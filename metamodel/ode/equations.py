@@ -1,7 +1,5 @@
 """A system of ODEs as formulas: what every kind of ODE model hands to the solver."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 
 from metamodel.formulas import Formula

@@ -4,8 +4,6 @@ The integrator's vector holds the states, then a block as long for their derivat
 that is one larger system. Only these routines know that its Jacobian is block triangular, with one diagonal block.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 

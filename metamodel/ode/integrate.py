@@ -3,8 +3,6 @@
 No lane's arithmetic depends on another's, so a run gives the same bits wherever it stands in a batch.
 """
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

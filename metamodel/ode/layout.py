@@ -1,7 +1,5 @@
 """What the generated code, the integrator and the solver agree on: where things lie, and what the codes mean."""
 
-from __future__ import annotations
-
 # The first vectors of `fixed`. A segment's settings run from KIND on, and end with each input's value and slope.
 # The parameters follow them.
 NOW, STEP, KIND, START, PHASE, CLOCK, END, LONGEST, INPUTS = range(9)

@@ -3,8 +3,6 @@
 An error that is negligible while such a state is small grows back with it, so its accuracy has to stay relative.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np

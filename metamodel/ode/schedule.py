@@ -1,7 +1,5 @@
 """Cutting a run into segments within which nothing jumps, switches or bends, so that no pulse can be stepped over."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What the solver returns."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The solver: arrays of parameters in, arrays of outputs and their derivatives out."""
 
-from __future__ import annotations
-
 import math
 import threading
 from collections.abc import Mapping

@@ -4,8 +4,6 @@ That matrix tends to a multiple of I as h shrinks. So a poor pivot only makes a 
 shorter one that follows has better pivots.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 
 import numpy as np

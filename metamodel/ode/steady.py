@@ -3,8 +3,6 @@
 That finds the stable state which a run would reach, and keeps what is conserved. Newton's method need do neither.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

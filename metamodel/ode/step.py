@@ -1,7 +1,5 @@
 """One step of either method, for eight systems at once. All lies in one array, at the offsets of a `Frame`."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 from numba import uint64

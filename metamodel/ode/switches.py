@@ -1,7 +1,5 @@
 """Finding the times at which a system's rates switch, so that the solver can stop there."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from graphlib import CycleError, TopologicalSorter
 from typing import Any

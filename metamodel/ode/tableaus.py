@@ -6,8 +6,6 @@ and an explicit method is the case J = 0, c = 0, γ = 1. Both end in a stage at 
 lacks only that stage's own term.
 """
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.typing import NDArray
 

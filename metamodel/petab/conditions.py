@@ -1,7 +1,5 @@
 """The condition table, as the settings of experiments."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection, Mapping
 from functools import cache, cached_property

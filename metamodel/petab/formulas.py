@@ -3,8 +3,6 @@
 The library would go on to SymPy, which takes long and simplifies what it is given.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from itertools import islice

@@ -1,7 +1,5 @@
 """The measurement table, as data sets."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections import defaultdict

@@ -1,7 +1,5 @@
 """The observable table: what is measured, and its noise."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping
 
 from metamodel.errors import InputError, unknown

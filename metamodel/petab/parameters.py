@@ -1,7 +1,5 @@
 """A row of the parameter table as a parameter with its prior."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 

@@ -1,7 +1,5 @@
 """A problem's YAML file, and the tables that it lists."""
 
-from __future__ import annotations
-
 import re
 from contextlib import suppress
 from pathlib import Path

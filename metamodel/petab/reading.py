@@ -1,7 +1,5 @@
 """From the files of a problem to a calibration."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """The tables of a problem as rows of text, each of which knows its file and line."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection, Container, Iterable, Iterator
 from contextlib import contextmanager

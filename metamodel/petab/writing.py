@@ -1,7 +1,5 @@
 """PEtab's own files, written again: simulations, and the problem with other nominal values."""
 
-from __future__ import annotations
-
 import csv
 import io
 import json

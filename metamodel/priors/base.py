@@ -1,7 +1,5 @@
 """What every prior offers, and its truncation to bounds."""
 
-from __future__ import annotations
-
 import math
 import re
 from abc import abstractmethod

@@ -1,7 +1,5 @@
 """The built-in priors."""
 
-from __future__ import annotations
-
 import math
 from functools import cached_property
 from typing import Annotated, Any, ClassVar

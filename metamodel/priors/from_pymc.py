@@ -1,7 +1,5 @@
 """The priors of a PyMC model's variables."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any, ClassVar, NoReturn

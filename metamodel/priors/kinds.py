@@ -1,7 +1,5 @@
 """A prior from any of the ways to give one."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

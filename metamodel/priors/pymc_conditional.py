@@ -1,7 +1,5 @@
 """Some variables of a PyMC model, drawn given the values of others."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Mapping, Sequence
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Any continuous distribution of SciPy's as a prior."""
 
-from __future__ import annotations
-
 import math
 from functools import cached_property
 from typing import Annotated, Any, ClassVar, Self

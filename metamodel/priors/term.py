@@ -1,7 +1,5 @@
 """A prior's density within a formula."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 from metamodel.formulas import Formula, Source

@@ -4,8 +4,6 @@ Most of matplotlib's time goes on measuring ticks to place the labels, which it 
 are placed once, and then pinned.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import cached_property
 from io import BytesIO, StringIO

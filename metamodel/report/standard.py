@@ -68,8 +68,8 @@ def parameters(posterior: Posterior) -> Iterator[Section]:
     table = pd.DataFrame(
         {
             "parameter": rows.parameter,
-            "before": list(map(estimate, rows.before_mean, rows.before_sd)),
-            "after": list(map(estimate, rows["mean"], rows.sd)),
+            "before": list(map(estimate, rows.before_mean, rows.before_sd, strict=True)),
+            "after": list(map(estimate, rows["mean"], rows.sd, strict=True)),
             "unit": rows.unit,
             "time": rows.time,
             "overlap": rows.overlap.map(share),

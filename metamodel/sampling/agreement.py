@@ -1,7 +1,5 @@
 """Whether independent runs agree."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Markov chains that step together."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

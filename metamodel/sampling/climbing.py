@@ -1,7 +1,5 @@
 """Many climbs at once, each to the top of the mode that it starts below."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from metamodel.priors.base import Floats

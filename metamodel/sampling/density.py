@@ -1,7 +1,5 @@
 """A target at work: shared out between threads or workers, counted, and stopped by Ctrl-C."""
 
-from __future__ import annotations
-
 import pickle
 import threading
 from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor

@@ -1,7 +1,5 @@
 """The affine-invariant ensemble, with emcee's moves."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

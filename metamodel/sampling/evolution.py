@@ -1,7 +1,5 @@
 """The highest point of a target, by differential evolution and then the gradient."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Hamiltonian moves for many chains at once, which bounce off the prior's bounds."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from metamodel.compiled import compiled
@@ -61,8 +59,8 @@ def trajectories(
             energy = kinetic - prior - power * likelihood
             least, most = np.minimum(least, energy), np.maximum(most, energy)
             if not (going := most - least < LOST).all():
-                arrays = (alive, points, prior, likelihood, velocity, push, half, kinetic, least, most)
-                alive, points, prior, likelihood, velocity, push, half, kinetic, least, most = (
+                alive, arrays = alive[going], (points, prior, likelihood, velocity, push, half, kinetic, least, most)
+                points, prior, likelihood, velocity, push, half, kinetic, least, most = (
                     array[going] for array in arrays
                 )
             if not len(alive):

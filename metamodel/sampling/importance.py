@@ -1,7 +1,5 @@
 """Importance sampling from a mixture that grows to cover the posterior."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A mixture of normal distributions that follows a cloud of points, as a source of proposals."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The moves of a population of chains, and the choice between them by how far each carries for its cost."""
 
-from __future__ import annotations
-
 import math
 from functools import cached_property
 

@@ -1,7 +1,5 @@
 """The No-U-Turn sampler, by nutpie."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from queue import SimpleQueue

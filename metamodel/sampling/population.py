@@ -1,7 +1,5 @@
 """Choosing from a population of points, and making a new one from the choice."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Independent runs of a sampler, repeated with twice the effort until they agree."""
 
-from __future__ import annotations
-
 import threading
 import time
 import warnings

@@ -1,10 +1,8 @@
 """What every sampler offers."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +10,7 @@ from metamodel.diagnostics import Diagnostic
 from metamodel.sampling.density import Density
 from metamodel.spec import Spec
 
-State: TypeAlias = dict[str, Any]
+type State = dict[str, Any]
 """Arrays and numbers, which a checkpoint holds. ``progress`` goes from 0 to 1.
 
 At 1 there are also ``draws`` by draw and coordinate, in an order in which only neighbours are related; their

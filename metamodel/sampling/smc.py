@@ -1,7 +1,5 @@
 """Sequential Monte Carlo from the prior to the posterior."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """The coordinates in which samplers move."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 

@@ -1,7 +1,5 @@
 """Samplers that start from a pass of the default one."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from collections.abc import Sequence
 

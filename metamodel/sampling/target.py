@@ -1,7 +1,5 @@
 """What samplers sample: priors, and a likelihood that takes many points at once."""
 
-from __future__ import annotations
-
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable

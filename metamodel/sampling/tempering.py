@@ -1,7 +1,5 @@
 """Parallel tempering."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

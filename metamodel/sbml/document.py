@@ -1,7 +1,5 @@
 """From text to a libsbml document that holds one model and needs no package."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Events at known times, as jumps."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import combinations

@@ -1,7 +1,5 @@
 """Runs on libroadrunner, for what the compiled solver does not cover."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor

@@ -1,7 +1,5 @@
 """libsbml's trees of MathML as formulas."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Generator, Iterable, Mapping
 from functools import partial, reduce

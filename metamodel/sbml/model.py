@@ -1,13 +1,11 @@
 """An SBML file as an input model."""
 
-from __future__ import annotations
-
 import dataclasses
 import warnings
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self, TypeVar
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field, PrivateAttr
@@ -25,8 +23,6 @@ from metamodel.sbml.source import SbmlWarning, Source
 from metamodel.sbml.translation import Translation, translate
 from metamodel.spec import File, Real
 from metamodel.store import content_key
-
-Part = TypeVar("Part", bound=Described)
 
 
 class Sbml(OdeModel):
@@ -236,7 +232,7 @@ class Sbml(OdeModel):
             stream.write(written.text.encode(written.encoding))
 
 
-def _filled(given: Part, defaults: Mapping[str, Any]) -> Part:
+def _filled[Part: Described](given: Part, defaults: Mapping[str, Any]) -> Part:
     return given.model_copy(update={key: value for key, value in defaults.items() if getattr(given, key) in (None, "")})
 
 

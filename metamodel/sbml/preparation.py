@@ -4,8 +4,6 @@ libroadrunner treats local parameters, initial amounts and sizes each in its own
 of them is assigned from a new global constant, and every output is a new global variable.
 """
 
-from __future__ import annotations
-
 from itertools import count
 from typing import Any
 

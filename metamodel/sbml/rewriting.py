@@ -1,7 +1,5 @@
 """New values in the text of a file, with every other byte kept."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """An SBML file as text: read once, and checked as XML before libsbml sees it."""
 
-from __future__ import annotations
-
 import codecs
 import re
 from dataclasses import dataclass, field

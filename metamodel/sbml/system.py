@@ -4,8 +4,6 @@ A species ``S`` has two names: ``S`` for its concentration, and ``amount(S)``. O
 the other follows from it. In the file's own formulas, the id means the amount if the species has only substance units.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass

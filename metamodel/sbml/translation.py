@@ -1,7 +1,5 @@
 """A whole file as equations, with what they leave out."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache

@@ -1,7 +1,5 @@
 """The units that a file states, as text that pint reads. One with no such name is None."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

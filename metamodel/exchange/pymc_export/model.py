@@ -1,7 +1,5 @@
 """The variables, densities and observations of the PyMC model."""
 
-from __future__ import annotations
-
 from copy import copy
 from functools import partial
 from itertools import count

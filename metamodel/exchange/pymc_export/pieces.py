@@ -1,7 +1,5 @@
 """A graph as rules for the slices of each series, and the order in which they can be followed."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property

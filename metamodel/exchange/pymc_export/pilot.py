@@ -1,7 +1,5 @@
 """A few draws from the prior, which show where a sampler should start and which noise is tight."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from functools import partial
 from typing import Any

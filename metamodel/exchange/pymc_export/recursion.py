@@ -4,8 +4,6 @@ Each series carries its last few values. In a step each takes a turn, or passes 
 steps in which every series keeps its formula is one scan, and all that reads none of the series is computed outside it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 from itertools import pairwise

@@ -1,7 +1,5 @@
 """Which slices the sampler draws, which it draws the noise of, and which follow from the rest."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 from functools import partial

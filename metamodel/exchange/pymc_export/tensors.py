@@ -1,7 +1,5 @@
 """The formula language, computed terms and priors in PyTensor."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import reduce

@@ -1,7 +1,5 @@
 """Operations on the columns of a block. A matrix is a flat array, with each column padded to whole vectors."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """When a variable may go without a prior."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The passes that depend on the observed values. Each is linear in the offsets, and cheap once there are gains."""
 
-from __future__ import annotations
-
 import numpy as np
 from numba import uint64
 

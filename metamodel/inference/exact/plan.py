@@ -5,8 +5,6 @@ Rows go in topological order, slice by slice. A node is *live* from its own bloc
 informed ones take part in the backward pass.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

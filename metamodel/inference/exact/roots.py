@@ -10,8 +10,6 @@ A block's matrix has its members as rows, then a unit row for each informed colu
 the old columns depend on the new, for the backward pass. Unsigned indices save a test for negative ones.
 """
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

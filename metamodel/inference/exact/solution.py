@@ -1,7 +1,5 @@
 """The exact posterior of a linear graph: one Gaussian for each state of the switches."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from functools import cached_property
@@ -87,7 +85,7 @@ class ExactSolution:
 
     @cached_property
     def diagnostics(self) -> list[Diagnostic]:
-        error = max(map(_rounding_error, self.components, self.marginals.means))
+        error = max(map(_rounding_error, self.components, self.marginals.means, strict=True))
         meaning = (
             "The largest change in any mean or sd, as a share of that sd, when the solution is repeated with other "
             "rounding. It fails where numbers overflow, or priors are vastly wider than the posterior."

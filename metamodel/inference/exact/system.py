@@ -1,7 +1,5 @@
 """A planned linear system and its factorisations. This is where rows change to the plan's order and back."""
 
-from __future__ import annotations
-
 import math
 from functools import cached_property
 

@@ -1,7 +1,5 @@
 """Machine code for the factors of a graph: for each, one function of a row's reads, and one that adds the slopes."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """A graph as a function of its sampled variables."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import replace

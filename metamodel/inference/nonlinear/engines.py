@@ -1,7 +1,5 @@
 """From draws of the sampled variables to a posterior, by the first engine whose weights can be trusted."""
 
-from __future__ import annotations
-
 import math
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace

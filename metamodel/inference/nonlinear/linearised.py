@@ -5,8 +5,6 @@ rows of the linear graph then have standard normal errors, as long as the formul
 *posterior*. How they bend across a wide prior does not matter.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace

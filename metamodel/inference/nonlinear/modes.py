@@ -1,7 +1,5 @@
 """A proposal for importance sampling: a Student's t around each mode, shaped by the curvature there."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

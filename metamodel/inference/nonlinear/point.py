@@ -1,7 +1,5 @@
 """One value for every node of a graph, and the values and slopes of its formulas there."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A graph's rows as tables and machine code, for given values of some of its variables."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace

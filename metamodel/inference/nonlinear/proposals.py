@@ -1,7 +1,5 @@
 """The two engines' ways to draw the sampled variables."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, field
 

@@ -1,7 +1,5 @@
 """Which static variables must have values before the rest of a graph can be integrated out."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter

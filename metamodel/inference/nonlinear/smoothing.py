@@ -1,7 +1,5 @@
 """A smooth density for the draws of one variable."""
 
-from __future__ import annotations
-
 from itertools import pairwise
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A posterior that is made of draws."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from dataclasses import dataclass

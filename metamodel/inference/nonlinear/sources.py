@@ -1,7 +1,5 @@
 """Formulas of static values, with their computed terms, for many sets at once."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Whether importance weights can be trusted."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from metamodel.diagnostics import Diagnostic

@@ -1,7 +1,5 @@
 """A later stage: one draw of its variables for each draw of those upstream."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from functools import partial

@@ -1,7 +1,5 @@
 """From the stages to one set of joint draws."""
 
-from __future__ import annotations
-
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 

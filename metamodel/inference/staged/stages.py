@@ -1,7 +1,5 @@
 """The graph of each stage."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace

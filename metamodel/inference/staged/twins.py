@@ -4,8 +4,6 @@ The difference between twins has the shape of their posterior, wherever that lie
 good steps (differential evolution; ter Braak, Stat Comput 16:239), and its memory tells whether the chains have mixed.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 

@@ -1,7 +1,5 @@
 """The noise of a graph, integrated out or drawn, for each set of static values."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -7,8 +7,6 @@ Going forwards, the true formulas run with each noise set by its law, which stee
 wherever they depart from their tangents (as in the iterative regulator of Li and Todorov, ICINCO 2004).
 """
 
-from __future__ import annotations
-
 import math
 from typing import Any, NamedTuple
 
