@@ -230,7 +230,9 @@ def _check_unnamed(grid: Grid, header: Header, position: int, cells: list[str], 
     for line, cell in zip(lines, cells, strict=True):
         if cell and (grid.separator or numerals.is_number(cell)):
             commas = " If the commas are decimal marks, separate cells with semicolons and give decimal=','."
+            title = f" If line {header.line} is a title, start it with #." if sum(map(bool, header.cells)) == 1 else ""
             raise InputError(
                 f"{place(grid.source, line)}: {cell!r} is in column {position + 1}, which has no name in the header "
-                f"on line {header.line}. Name the column or remove the cell.{commas if grid.separator == ',' else ''}"
+                f"on line {header.line}. Name the column or remove the cell.{title}"
+                f"{commas if grid.separator == ',' else ''}"
             )
