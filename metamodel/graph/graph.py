@@ -86,7 +86,7 @@ class Graph:
             return tuple(
                 f
                 for f in factors
-                if f.origin.place[0] == "evidence" or copies.keys().isdisjoint({f.target} | {r.name for r in f.reads})
+                if f.origin.place[0] == "evidence" or {f.target, *(r.name for r in f.reads)}.isdisjoint(copies)
             )
 
         series = {name: own for name, own in self.series.items() if name not in copies}

@@ -1,0 +1,1 @@
+"""Calibration of a population: cells with parameters of their own, drawn from clusters."""

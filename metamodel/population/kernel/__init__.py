@@ -1,0 +1,1 @@
+"""The compiled sampler of a population. It sees arrays only."""
