@@ -35,6 +35,9 @@ if TYPE_CHECKING:
     from metamodel.networks import Switch as Switch
     from metamodel.networks import Variable as Variable
     from metamodel.petab import read_petab as read_petab
+    from metamodel.population.fit import PopulationFit as PopulationFit
+    from metamodel.population.population import Population as Population
+    from metamodel.population.traces import Traces as Traces
     from metamodel.priors import HalfCauchy as HalfCauchy
     from metamodel.priors import HalfNormal as HalfNormal
     from metamodel.priors import Laplace as Laplace
@@ -67,6 +70,9 @@ _NAMES = {
     "input_models.table": "TableModel",
     "networks": "Clock Network Switch Variable",
     "petab": "read_petab",
+    "population.fit": "PopulationFit",
+    "population.population": "Population",
+    "population.traces": "Traces",
     "priors": "HalfCauchy HalfNormal Laplace LogLaplace LogNormal LogUniform Normal Uniform",
     "sbml": "read_sbml",
     "study": "Study",

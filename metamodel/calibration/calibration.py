@@ -34,6 +34,9 @@ def _simulator(model: Any) -> Simulator:
     return model
 
 
+RunningModel = Annotated[Simulator, PlainValidator(_simulator)]
+
+
 class Calibration(Spec):
     """A model, and the data sets that its free parameters are to explain.
 
@@ -43,7 +46,7 @@ class Calibration(Spec):
 
     positional: ClassVar[tuple[str, ...]] = ("model", "datasets")
 
-    model: Annotated[Simulator, PlainValidator(_simulator)]
+    model: RunningModel
     datasets: Annotated[
         tuple[Measurements, ...], BeforeValidator(lambda given: [given] if isinstance(given, Measurements) else given)
     ] = Field(min_length=1)

@@ -156,6 +156,21 @@ class OdeRuns(Runs):
             found[:, failed] = self._closer.read(values[failed])
         return found
 
+    def by_set(self, values: Floats) -> Floats:
+        if not self._in_order:
+            return super().by_set(values)
+        found = next(self._solved(self.solver, values))[1].values.reshape(len(values), -1)
+        if (failed := self._to_repeat(found.T)) is not None:
+            found[failed] = self._closer.by_set(values[failed])
+        return found
+
+    @cached_property
+    def _in_order(self) -> bool:
+        """Whether one call of the solver gives just the readings."""
+        group, every = self.groups[0], np.arange(self.count)
+        whole = len(group.switches) * len(group.times) * len(self.variants.outputs) == self.count
+        return whole and np.array_equal(group.sums.rows, every) and np.array_equal(group.readings, every)
+
     def _to_repeat(self, found: Floats) -> NDArray[np.bool_] | None:
         """A loose tolerance can carry a run into an unstable region, which must not count against its parameters."""
         found[found == LOST] = np.nan

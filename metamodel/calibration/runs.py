@@ -22,6 +22,10 @@ class Runs(ABC):
     def read(self, values: Floats) -> Floats:
         """By reading and set. What a failed run would have given is NaN."""
 
+    def by_set(self, values: Floats) -> Floats:
+        """The same by set and reading."""
+        return self.read(values).T
+
     @abstractmethod
     def failures(self, values: Floats) -> list[str]:
         """Why runs fail."""

@@ -160,6 +160,17 @@ def call(_: Any, address: Any, memory: Any, first: Any, second: Any) -> Any:
 
 
 @intrinsic  # type: ignore[untyped-decorator]
+def call_back(_: Any, address: Any, number: Any) -> Any:
+    """Call a C function from one 64-bit whole number to another, such as ctypes makes of a Python function."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        signature = ir.FunctionType(ir.IntType(64), [ir.IntType(64)])
+        return builder.call(builder.inttoptr(values[0], signature.as_pointer()), values[1:])
+
+    return types.int64(types.int64, types.int64), emit
+
+
+@intrinsic  # type: ignore[untyped-decorator]
 def transpose(_: Any, source: Any, start: Any, stride: Any, target: Any, to: Any, target_stride: Any) -> Any:
     """Copy a square of 8 by 8 from one flat matrix to another, turning its rows into columns."""
 

@@ -40,7 +40,9 @@ def pooled_evidence(each: Floats) -> tuple[float, float]:
     return float(np.logaddexp.reduce(each) - np.log(len(each))), float(each.std(ddof=1) / np.sqrt(len(each)))
 
 
-def agreement(names: Sequence[str], rhat: Floats, effective: Floats, evidence: Floats | None) -> list[Diagnostic]:
+def agreement(
+    names: Sequence[str], rhat: Floats, effective: Floats, evidence: Floats | None, fewest_draws: int = 100
+) -> list[Diagnostic]:
     """The checks, given what `convergence` finds for the named quantities, and each run's log evidence."""
     worst, fewest = int(rhat.argmax()), int(effective.argmin())
     checks = [
@@ -53,7 +55,7 @@ def agreement(names: Sequence[str], rhat: Floats, effective: Floats, evidence: F
         Diagnostic(
             "Monte Carlo error",
             float(effective[fewest] ** -0.5),
-            0.1,
+            fewest_draws**-0.5,
             f"The error of a mean, in posterior sds. It is largest for {names[fewest]}. {MORE}",
         ),
     ]

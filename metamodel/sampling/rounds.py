@@ -67,7 +67,9 @@ class Sample:
         return None if self.evidence_by_run is None else pooled_evidence(self.evidence_by_run)[0]
 
 
-class _Options(Spec):
+class Options(Spec):
+    """Those of `sample`, checked."""
+
     seed: Whole = Field(ge=0)
     runs: Whole = Field(ge=2, le=1000)
     rounds: Whole = Field(ge=1, le=30)
@@ -90,11 +92,11 @@ def sample(
 
     One seed gives one result, on any `executor` and however often it is resumed from the folder `keep`.
     """
-    options = _Options(seed=seed, runs=runs, rounds=rounds, minutes=minutes)
+    options = Options(seed=seed, runs=runs, rounds=rounds, minutes=minutes)
     with at("sampler"):
         chosen: Sampler = sampler if isinstance(sampler, Sampler) else plugins.load("samplers", str(sampler))()
     store = Store(Path(keep).expanduser().absolute()) if keep else None
-    key = content_key(target.fingerprint(), repr(chosen), repr((seed, runs)), _code()) if store else ""
+    key = content_key(target.fingerprint(), repr(chosen), repr((seed, runs)), code_digest()) if store else ""
     with ExitStack() as stack:
         stack.enter_context(threadpool_limits(1, "blas"))  # the matrices are small, and idle threads of BLAS spin
         if executor is not None:
@@ -131,10 +133,10 @@ def _roughness(target: Target, draws: Floats, likelihood: Floats) -> float:
     return float(np.sqrt(np.mean((exact - likelihood.ravel()[chosen]) ** 2)))
 
 
-def _code() -> str:
+def code_digest() -> str:
     """A checkpoint of other code is not resumed."""
     package = Path(__file__).parents[1]
-    parts = ("sampling", "calibration", "priors", "formulas", "ode", "compiled")
+    parts = ("sampling", "calibration", "priors", "formulas", "ode", "compiled", "population", "population/kernel")
     files = [file for part in parts for file in sorted(package.glob(f"{part}/*.py"))]
     return repr([digest for _, digest in file_digests(files)])
 

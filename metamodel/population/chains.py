@@ -1,0 +1,148 @@
+"""The state of some chains, and running them."""
+
+import ctypes
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+
+from metamodel.population.kernel import jumps, likelihood, noise, sweep
+from metamodel.population.kernel.arrays import Atlas, Bench, Cells, Floats, Groups, Indices, Sketches, Walk
+from metamodel.population.problem import Problem
+
+
+class States(NamedTuple):
+    """States of chains, in coordinates. All arrays have the same first axes, such as chain and draw."""
+
+    labels: Indices
+    """The slot of each cell's cluster. Slots mean nothing beyond one state."""
+    centres: Floats
+    """By slot and parameter."""
+    spreads: Floats
+    """By slot and parameter of single cells."""
+    points: Floats
+    """By cell and parameter."""
+    noise: Floats
+    log_likelihood: Floats
+    """By cell."""
+
+    def at(self, index: object) -> States:
+        """A copy of some."""
+        return States(*(np.array(array[index], order="C") for array in self))  # type: ignore[call-overload]
+
+    def flat(self) -> States:
+        """With the first two axes as one."""
+        return States._make(array.reshape(array.shape[0] * array.shape[1], *array.shape[2:]) for array in self)
+
+    @property
+    def groups(self) -> Groups:
+        return Groups(self.labels, self.centres, self.spreads)
+
+    def of_cells(self, array: Floats | Indices) -> Floats:
+        """From `centres` or `spreads`, those of each cell's cluster."""
+        return np.take_along_axis(np.asarray(array, float), self.labels[..., None], axis=-2)
+
+    @property
+    def sizes(self) -> Indices:
+        """The number of cells in each slot."""
+        return np.stack([(self.labels == slot).sum(axis=-1) for slot in range(self.centres.shape[-2])], axis=-1)
+
+
+def joined(parts: Sequence[States], axis: int = 0) -> States:
+    return States(*(np.concatenate(arrays, axis) for arrays in zip(*parts, strict=True)))
+
+
+class Run(NamedTuple):
+    draws: States
+    """By chain and draw."""
+    steps: Floats
+    """The sizes of the noise's steps."""
+    counts: Indices
+    """Runs of the model, and those that failed."""
+    accepted: Floats
+
+
+@contextmanager
+def _walking(problem: Problem, atlas: Atlas, states: States) -> Iterator[Walk]:
+    """Kernels call the model through a C function, which no exception can cross, so one is raised again here."""
+    (chains, cells), data, errors = states.labels.shape, problem.data, list[BaseException]()
+    values, which = np.empty((chains * cells, atlas.size)), np.empty(chains * cells, np.int64)
+    courses = np.empty((chains * cells, problem.courses.width))
+
+    @ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)  # type: ignore[untyped-decorator]
+    def run(count: int) -> int:
+        try:
+            courses[:count] = problem.courses(values[:count], which[:count])
+        except BaseException as error:
+            errors.append(error)
+        return len(errors)
+
+    def blank() -> Cells:
+        misfits = np.empty((chains, cells, len(data.roles), 2))
+        return Cells(states.points.copy(), np.empty((chains, len(data.observed))), misfits, np.empty((chains, cells)))
+
+    bench = Bench(ctypes.cast(run, ctypes.c_void_p).value or 0, values, which, courses, np.zeros(2, np.int64))
+    groups, proposed = (states.at(...).groups for _ in range(2))
+    walk = Walk(
+        data,
+        problem.prior,
+        atlas,
+        bench,
+        groups,
+        blank(),
+        problem.noise(states.noise),
+        proposed,
+        blank(),
+        np.ones((chains, cells), bool),
+    )
+    try:
+        likelihood.evaluate(data, problem.prior.scales, bench, walk.noise, walk.cells, walk.changed)
+        yield walk
+    except RuntimeError:
+        if not errors:
+            raise
+    if errors:
+        raise errors[0]
+
+
+def _state(walk: Walk) -> States:
+    return States(*walk.groups, walk.cells.points, walk.noise.points, walk.cells.log_likelihood).at(np.s_[:, None])
+
+
+def advance(
+    problem: Problem,
+    atlas: Atlas,
+    sketches: Sketches,
+    states: States,
+    steps: Floats,
+    draws: int,
+    apart: int,
+    rng: np.random.Generator,
+    *,
+    adapt: bool = False,
+    held: bool = False,
+) -> Run:
+    """Some `draws`, so many sweeps `apart`. Clusters that are `held` keep their cells."""
+    with _walking(problem, atlas, states) as walk:
+        spare, steps, found, accepted = problem.noise(states.noise), steps.copy(), [], np.zeros(len(sweep.MOVES))
+        for _ in range(draws):
+            accepted += sweep.sweep(walk, sketches, spare, steps, apart, 0.2 * adapt, held, rng)
+            found.append(_state(walk))
+    return Run(joined(found, axis=1), steps, walk.bench.counts, accepted / draws)
+
+
+def fit_noise(problem: Problem, atlas: Atlas, states: States, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    """The noise's coordinates and steps, with the cells held still."""
+    with _walking(problem, atlas, states) as walk:
+        spare, steps = problem.noise(states.noise), np.full(states.noise.shape, 0.5)
+        for _ in range(150):
+            noise.adjust(walk, spare, steps, 0.2, rng)
+    return walk.noise.points, steps
+
+
+def redrawn(atlas: Atlas, states: States, rng: np.random.Generator) -> States:
+    """With new points for all cells, from the atlas."""
+    states = states.at(...)
+    jumps.redraw(atlas, states.groups, np.ones(states.labels.shape, bool), states.points, rng)
+    return states

@@ -1,0 +1,83 @@
+"""All the moves in turn, and what warm-up asks of the atlas."""
+
+import math
+
+import numpy as np
+from numpy.random import Generator
+
+from metamodel.compiled import compiled
+from metamodel.population.kernel import charts
+from metamodel.population.kernel.arrays import Atlas, Floats, Groups, Hierarchy, Indices, Noise, Sketches, Walk
+from metamodel.population.kernel.cells import assign, draw_point, nudge, reallocate, room, sizes
+from metamodel.population.kernel.clusters import propose_shift, recentre, shift
+from metamodel.population.kernel.jumps import flatten, jump
+from metamodel.population.kernel.noise import adjust
+
+MOVES = ("reallocate", "nudge", "shift", "shared", "jump")
+
+
+@compiled
+def sweep(
+    walk: Walk, sketches: Sketches, spare: Noise, steps: Floats, count: int, rate: float, held: bool, rng: Generator
+) -> Floats:
+    """Do `count` sweeps, and give the share accepted of each of the `MOVES`. `held` clusters keep their cells."""
+    prior, accepted = walk.prior, np.zeros(5)
+    for _ in range(count):
+        if not held:
+            accepted[0] += reallocate(walk, rng)
+        if len(prior.spreads):
+            accepted[1] += nudge(walk, rng)
+            recentre(prior, walk.groups, walk.cells.points, rng)
+        if prior.unshared:
+            accepted[2] += shift(walk, False, rng)
+        if prior.unshared < walk.atlas.size:
+            accepted[3] += shift(walk, True, rng)
+        if prior.unshared and len(sketches.labels) and not held:
+            accepted[4] += jump(walk, sketches, rng)
+        adjust(walk, spare, steps, rate, rng)
+    return accepted / count
+
+
+@compiled
+def wander(
+    prior: Hierarchy, atlas: Atlas, groups: Groups, points: Floats, count: int, rng: Generator
+) -> tuple[Floats, Floats]:
+    """Sample under the atlas, with the labels held. Gives each cluster's draws, and their mean log posterior."""
+    chains, slots, (work, weights) = len(points), groups.centres.shape[1], room(atlas)
+    draws, means = np.zeros((chains, slots, count, prior.unshared + len(prior.spreads))), np.zeros(chains)
+    for chain in range(chains):
+        labels, centres, spreads, own = (
+            groups.labels[chain],
+            groups.centres[chain],
+            groups.spreads[chain],
+            points[chain],
+        )
+        counts, moved = sizes(labels, slots), np.empty(points.shape[1:])
+        one = Groups(
+            groups.labels[chain : chain + 1], groups.centres[chain : chain + 1], groups.spreads[chain : chain + 1]
+        )
+        for draw in range(count):
+            propose_shift(prior, atlas, groups, chain, own, moved, False, True, rng)
+            for cell in range(len(labels)):
+                means[chain] += charts.weigh(atlas, cell, centres[labels[cell]], spreads[labels[cell]], work, weights)
+                slot = labels[cell]
+                draw_point(atlas, cell, centres[slot], spreads[slot], work, weights, own[cell], rng)
+            for slot in range(slots):
+                if counts[slot]:
+                    means[chain] += flatten(prior, centres[slot], spreads[slot], draws[chain, slot, draw])
+                    means[chain] += math.lgamma(counts[slot] + 1.0)
+            recentre(prior, one, points[chain : chain + 1], rng)
+        means[chain] = means[chain] / count + prior.partitions[np.count_nonzero(counts)]
+    return draws, means
+
+
+@compiled
+def shares(atlas: Atlas, cells: Indices, points: Floats) -> tuple[Floats, Floats]:
+    """The log of the atlas at a point of each of the `cells`, and each chart's share of it."""
+    work, weights = room(atlas)
+    heights, found = np.empty(len(cells)), np.empty((len(cells), len(weights) // 2))
+    for row in range(len(cells)):
+        heights[row] = charts.weigh(atlas, cells[row], points[row], points[row, :0], work, weights)
+        assign(found[row], weights[: found.shape[1]])
+        found[row] /= found[row].sum()
+    return heights, found
