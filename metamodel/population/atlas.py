@@ -17,7 +17,9 @@ from metamodel.population.problem import Problem
 
 WINDOW = 2.5
 """A chart fades out over this many of the problem's `reach`."""
-SHARPEST = 1e11
+PROMISE, TOLERATED = 10.0, 5.0
+"""How far, in logarithms, a chart may rise above the best that is known, and above the truth."""
+SHARPEST = 1e9
 """The most that a curvature may exceed the tether by, so that their sum can be factorised."""
 
 
@@ -46,7 +48,12 @@ class Visits(NamedTuple):
 def packed(problem: Problem, charts: Charts) -> Atlas:
     """As the kernels take it."""
     cells, count, size = charts.centres.shape
-    curvatures = (charts.curvatures + _diagonal((WINDOW * problem.reach) ** -2)).reshape(cells, count, -1)
+    curvatures = charts.curvatures + diagonal((WINDOW * problem.reach) ** -2)
+    # A slope must not promise much more than the cell's best fit, so curvature is added along it.
+    promised = np.vecdot(charts.slopes, np.linalg.solve(curvatures, charts.slopes[..., None])[..., 0]) / 2
+    allowed = charts.levels.max(axis=1, keepdims=True) - charts.levels + size + PROMISE
+    added = (1 / allowed - 1 / np.maximum(promised, allowed))[..., None, None] / 2
+    curvatures = (curvatures + added * charts.slopes[..., None] * charts.slopes[..., None, :]).reshape(cells, count, -1)
     entries = np.concatenate([charts.levels[..., None], charts.centres, charts.slopes, curvatures], axis=2)
     return Atlas(
         entries.reshape(cells, -1, LANES, (1 + size) ** 2).mT.copy().reshape(cells, count // LANES, -1),
@@ -55,7 +62,7 @@ def packed(problem: Problem, charts: Charts) -> Atlas:
     )
 
 
-def _diagonal(entries: Floats) -> Floats:
+def diagonal(entries: Floats) -> Floats:
     return entries[..., None] * np.eye(entries.shape[-1])
 
 
@@ -76,18 +83,18 @@ def _design(size: int) -> tuple[Floats, Floats]:
     return points, np.concatenate([fit[1 : 1 + size], (curvature + curvature.swapaxes(0, 1)).reshape(size**2, -1)]).T
 
 
-def _likelihoods(problem: Problem, noise: Noise, cells: Indices, points: Floats) -> Floats:
+def likelihoods(problem: Problem, noise: Noise, cells: Indices, points: Floats) -> Floats:
     """At points whose first axis is that of the `cells`."""
     flat = points.reshape(-1, points.shape[-1])
     return problem.log_likelihood(flat, np.repeat(cells, len(flat) // len(cells)), noise).reshape(points.shape[:-1])
 
 
-def _surveyed(problem: Problem, noise: Noise, cells: Indices, charts: Charts, scale: float = 1.0) -> Charts:
+def surveyed(problem: Problem, noise: Noise, cells: Indices, charts: Charts, scale: float = 1.0) -> Charts:
     """The charts, each fitted anew over its own Gaussian. One where the model mostly fails becomes unused."""
     size = charts.centres.shape[-1]
     design, fit = _design(size)
-    lower = np.linalg.cholesky(charts.curvatures + _diagonal(charts.tethers)) / scale
-    found = _likelihoods(problem, noise, cells, charts.centres[..., None, :] + design @ np.linalg.inv(lower))
+    lower = np.linalg.cholesky(charts.curvatures + diagonal(charts.tethers)) / scale
+    found = likelihoods(problem, noise, cells, charts.centres[..., None, :] + design @ np.linalg.inv(lower))
     finite = found > -1e12
     lost = finite.mean(axis=-1) < 0.5
     found = np.where(finite, found, found.min(axis=-1, keepdims=True, where=finite, initial=np.inf) - 5)
@@ -95,16 +102,19 @@ def _surveyed(problem: Problem, noise: Noise, cells: Indices, charts: Charts, sc
     terms = found @ fit
     values, vectors = np.linalg.eigh(terms[..., size:].reshape(lower.shape))
     values, vectors = values.clip(0, 1e6), lower @ vectors
-    curvatures = (vectors * values[..., None, :]) @ vectors.mT
-    sharpest = (np.linalg.diagonal(curvatures) / charts.tethers).max(axis=-1)
     return charts._replace(
-        levels=np.where(lost, UNUSED, found.mean(axis=-1) + values.sum(axis=-1) / 2),
+        levels=np.where(lost, UNUSED, np.minimum(found.mean(axis=-1) + values.sum(axis=-1) / 2, found.max(axis=-1) + size)),
         slopes=_times(lower, terms[..., :size]),
-        curvatures=curvatures / np.maximum(1, sharpest / SHARPEST)[..., None, None],
+        curvatures=_blunted((vectors * values[..., None, :]) @ vectors.mT, charts.tethers),
     )
 
 
-def _pulls(charts: Charts) -> Floats:
+def _blunted(curvatures: Floats, tethers: Floats) -> Floats:
+    sharpest = (np.linalg.diagonal(curvatures) / tethers).max(axis=-1)
+    return np.asarray(curvatures / np.maximum(1, sharpest / SHARPEST)[..., None, None])
+
+
+def pulls(charts: Charts) -> Floats:
     return charts.slopes + charts.tethers * (charts.homes - charts.centres)
 
 
@@ -112,68 +122,23 @@ def _settled(problem: Problem, noise: Noise, cells: Indices, charts: Charts, ste
     """Fit some times over, moving each chart towards its peak in between."""
     for step in range(steps):
         if step:
-            precision = charts.curvatures + _diagonal(charts.tethers)
-            move = np.linalg.solve(precision, _pulls(charts)[..., None])[..., 0]
+            precision = charts.curvatures + diagonal(charts.tethers)
+            move = np.linalg.solve(precision, pulls(charts)[..., None])[..., 0]
             length = np.linalg.norm(move / problem.reach, axis=-1, keepdims=True)
             charts = charts._replace(centres=charts.centres + move / np.maximum(1, length))
         # A curved ridge is seen as narrow from a wide chart and as wide from a narrow one, so the two are averaged.
-        new = _surveyed(problem, noise, cells, charts)
+        new = surveyed(problem, noise, cells, charts)
         charts = new._replace(curvatures=(new.curvatures + charts.curvatures) / 2) if step > 0 else new
     return charts
 
 
-def _tethered(problem: Problem, charts: Charts, centres: Floats, variances: Floats) -> Charts:
+def tethered(problem: Problem, charts: Charts, centres: Floats, variances: Floats) -> Charts:
     """The charts, held by a cluster's pull and kept near where they are."""
     tethers = 1 / variances + problem.reach**-2
     return charts._replace(tethers=tethers, homes=charts.centres + (centres - charts.centres) / (variances * tethers))
 
 
-def search(problem: Problem, cells: Indices, starts: int, rng: np.random.Generator) -> Charts:
-    """Each cell's modes of least squares, best first, by damped Newton steps from `starts` far beyond the prior."""
-    plain, reach, size = problem.least_squares(), problem.reach, len(problem.names)
-    noise, shape = plain.noise(np.zeros((1, len(plain.data.noise.table)))), (len(cells), starts)
-    usual = np.hypot(1, np.pad(problem.prior.spreads, (0, size - len(problem.prior.spreads))))
-
-    def posterior(points: Floats) -> Floats:
-        return _likelihoods(plain, noise, cells, points) - ((points / usual) ** 2).sum(axis=-1) / 8
-
-    def best(points: Floats) -> tuple[Floats, Floats]:
-        found = posterior(points)
-        return np.take_along_axis(points, found.argmax(axis=2)[..., None, None], 2)[:, :, 0], found.max(axis=2)
-
-    widths = np.maximum(usual, 6 * reach * rng.random((*shape, 1, 1)))
-    centres, heights = best(widths * rng.standard_normal((*shape, 8, size)))
-    zeros = np.zeros(centres.shape)
-    charts = Charts(heights, centres, zeros, _diagonal(zeros + 100 / reach**2), zeros, zeros + usual**-2 / 4)
-    dampings = _diagonal(4.0 ** np.arange(-3, 7)[:, None] / np.minimum(reach, 1) ** 2)
-    for _ in range(16):
-        held = charts._replace(tethers=zeros + reach**-2)
-        charts = _surveyed(plain, noise, cells, held, 0.5)._replace(tethers=charts.tethers)
-        precisions = (charts.curvatures + _diagonal(charts.tethers))[:, :, None] + dampings
-        moves = np.linalg.solve(precisions, _pulls(charts)[:, :, None, :, None])[..., 0]
-        moves /= np.maximum(1, np.linalg.norm(moves / reach, axis=-1, keepdims=True) / 5)
-        centres, found = best(charts.centres[:, :, None] + moves)
-        centres, heights = np.where((found > heights)[..., None], centres, charts.centres), np.maximum(found, heights)
-        charts = charts._replace(centres=centres)
-    charts = charts._replace(levels=np.where(heights > -np.inf, heights, UNUSED))
-    charts = charts.at((np.arange(len(cells))[:, None], np.argsort(-heights, axis=1)))
-    near = np.linalg.norm((charts.centres[:, :, None] - charts.centres[:, None]) / reach, axis=-1) < 0.7
-    charts.levels[np.tril(near, -1).any(axis=2)] = UNUSED
-    return _tethered(problem, charts, zeros, zeros + 4 * usual**2)
-
-
-def begin(problem: Problem, noise: Noise, cells: Indices, modes: Charts, count: int) -> Charts:
-    """`count` slots for each cell, with a chart at each of its best `modes`."""
-    unused = modes.levels == UNUSED
-    order = (np.arange(len(cells))[:, None], np.argsort(unused, axis=1, kind="stable")[:, :count])
-    modes = modes.at(order)
-    charts = _refitted(problem, noise, cells, modes, 3)
-    charts = charts.at((slice(None), np.minimum(np.arange(count), modes.levels.shape[1] - 1)))
-    charts.levels[:, modes.levels.shape[1] :] = UNUSED
-    return charts
-
-
-def _refitted(problem: Problem, noise: Noise, cells: Indices, charts: Charts, steps: int) -> Charts:
+def refitted(problem: Problem, noise: Noise, cells: Indices, charts: Charts, steps: int) -> Charts:
     used, found = charts.levels > UNUSED, Charts(*(array.copy() for array in charts))
     if used.any():
         fitted = _settled(problem, noise, cells[used.nonzero()[0]], charts.at(used), steps)
@@ -182,26 +147,45 @@ def _refitted(problem: Problem, noise: Noise, cells: Indices, charts: Charts, st
     return found
 
 
-def improve(problem: Problem, noise: Noise, cells: Indices, charts: Charts, visits: Visits, count: int) -> Charts:
-    """Refit the charts under this noise, and replace the least used with `count` where the atlas falls short."""
+def improve(problem: Problem, noise: Noise, cells: Indices, charts: Charts, visits: Visits, count: int, spared: int) -> Charts:
+    """Refit the charts under this noise, and replace the least used with `count` where the atlas falls short.
+
+    The first few are `spared`.
+    """
     rows, size = np.arange(len(cells))[:, None], len(problem.names)
-    truth = _likelihoods(problem, noise, cells, visits.points)
-    charts = _balanced(problem, _refitted(problem, noise, cells, charts, 1), visits, truth)
+    truth = likelihoods(problem, noise, cells, visits.points)
+    charts = _balanced(problem, refitted(problem, noise, cells, charts, 1), visits, truth)
     heights, used = _shares(problem, charts, visits.points)
-    shortfall, chosen = np.where(truth > -np.inf, truth - heights, -1e9), np.empty((len(cells), count), np.int64)
+    shortfall, chosen = (truth - heights).clip(-1e9), np.empty((len(cells), count), np.int64)
     for index in range(count):
         chosen[:, index] = shortfall.argmax(axis=1)
         apart = (visits.points - visits.points[rows, chosen[:, index, None]]) / problem.reach
         shortfall -= abs(shortfall) * np.exp(-(apart**2).mean(axis=-1)) + (apart == 0).all(axis=-1) * 1e9
     new = charts.at((rows, used[rows, chosen].argmax(axis=-1)))._replace(centres=visits.points[rows, chosen])
     spreads = np.pad(visits.spreads[rows, chosen], ((0, 0), (0, 0), (0, size - visits.spreads.shape[2])))
-    new = _tethered(problem, new, visits.centres[rows, chosen], spreads**2 + problem.reach**2 / 4)
+    new = tethered(problem, new, visits.centres[rows, chosen], spreads**2 + problem.reach**2 / 4)
     new = _settled(problem, noise, cells, new, 3)
     worth = np.where(charts.levels > UNUSED, np.sqrt(used).sum(axis=1) + 5 * used.max(axis=1), -1)
-    worth = np.where(worth < 1e-3, worth + 1e-12 * charts.levels.clip(-1e9), worth)
+    worth[:, :spared] = np.inf
     for array, replacement in zip(charts, new, strict=True):
         array[rows, worth.argsort(axis=1, kind="stable")[:, :count]] = replacement
     return _balanced(problem, charts, visits, truth)
+
+
+def trim(problem: Problem, noise: Noise, cells: Indices, charts: Charts, points: Floats) -> Charts:
+    """Bend each chart down towards the worst of the `points`, by cell and visit, at which it claims far too much."""
+    truth, rows = likelihoods(problem, noise, cells, points), np.arange(len(cells))[:, None]
+    for _ in range(3):
+        heights, used = _shares(problem, charts, points)
+        claims = np.where(used > 0.2, (heights - truth).clip(0, 100)[..., None], 0.0)
+        apart, claims = points[rows, claims.argmax(axis=1)] - charts.centres, claims.max(axis=1)
+        normals = _times(charts.curvatures + diagonal(charts.tethers), apart)
+        lengths = np.vecdot(normals, apart)
+        far = (claims > TOLERATED) & (lengths > 1)
+        added = np.where(far, 2 * (claims - TOLERATED / 2), 0.0) / np.maximum(lengths, 1) ** 2
+        bend = added[..., None, None] * normals[..., None] * normals[..., None, :]
+        charts = charts._replace(curvatures=_blunted(charts.curvatures + bend, charts.tethers))
+    return charts
 
 
 def _shares(problem: Problem, charts: Charts, points: Floats) -> tuple[Floats, Floats]:
@@ -214,7 +198,7 @@ def _balanced(problem: Problem, charts: Charts, visits: Visits, truth: Floats) -
     """Overlapping charts add up, so their levels are changed until the sum fits the `truth` at the visits."""
     for _ in range(6):
         heights, used = _shares(problem, charts, visits.points)
-        errors = np.where(truth > -np.inf, truth - heights, 0.0)
+        errors = np.subtract(truth, heights, out=np.zeros(truth.shape), where=truth > -np.inf).clip(-1e3, 1e3)
         weights = used / (1 + (errors[..., None] / 4) ** 4)
         change = (weights * errors[..., None].clip(-4, 4)).sum(axis=1) / (weights.sum(axis=1) + 0.1)
         charts = charts._replace(levels=charts.levels + change)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from metamodel.population.kernel import jumps, likelihood, noise, sweep
+from metamodel.population.kernel import likelihood, noise, sweep
 from metamodel.population.kernel.arrays import Atlas, Bench, Cells, Floats, Groups, Indices, Sketches, Walk
 from metamodel.population.problem import Problem
 
@@ -139,10 +139,3 @@ def fit_noise(problem: Problem, atlas: Atlas, states: States, rng: np.random.Gen
         for _ in range(150):
             noise.adjust(walk, spare, steps, 0.2, rng)
     return walk.noise.points, steps
-
-
-def redrawn(atlas: Atlas, states: States, rng: np.random.Generator) -> States:
-    """With new points for all cells, from the atlas."""
-    states = states.at(...)
-    jumps.redraw(atlas, states.groups, np.ones(states.labels.shape, bool), states.points, rng)
-    return states

@@ -4,7 +4,7 @@ Chains start apart and move on their own. They share only the atlas and the sket
 is offered to all. Those change between stretches, and never while a chain draws.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,10 +12,10 @@ import numpy as np
 
 from metamodel.errors import InputError
 from metamodel.population import atlas as atlases
-from metamodel.population import scouting
+from metamodel.population import modes, scouting
 from metamodel.population.atlas import Charts, Visits
 from metamodel.population.chains import States, advance, fit_noise, joined
-from metamodel.population.kernel.arrays import Floats, Indices, Sketches
+from metamodel.population.kernel.arrays import Floats, Indices, Noise, Sketches
 from metamodel.population.kernel.charts import UNUSED
 from metamodel.population.problem import Problem
 from metamodel.population.team import Team
@@ -26,26 +26,28 @@ NEGLIGIBLE = 15.0
 
 
 class Effort(NamedTuple):
-    """For each cell: `starts` of the search, `slots` for charts, and how many are `renewed` at a time."""
+    """A cell has `slots` for charts. The first are for its `modes`, and of the rest some are `renewed` at a time."""
 
-    starts: int
     slots: int
+    modes: int
     renewed: int
+    starts: int
+    """Of each search for a cell's modes."""
+    candidates: int
+    """Clusterings and modes that are tried under the atlas. The `scouts` are run at some of them."""
     scouts: int
     sketches: int
     teams: int
     """The chains of a team share batches. Their number does not depend on the machine, so neither does the result."""
 
 
-FEW, MANY = Effort(16, 32, 6, 16, 24, 2), Effort(6, 16, 3, 8, 8, 8)
+FEW, MANY = Effort(40, 12, 6, 8, 192, 16, 24, 2), Effort(16, 5, 3, 2, 32, 8, 8, 8)
 FEW_CELLS = 60
 
 
 class Learned(NamedTuple):
     """All that is needed to go on."""
 
-    modes: Charts
-    """The charts that the search gave."""
     charts: Charts
     found: States
     """A state in each of the best clusterings and modes so far."""
@@ -53,6 +55,8 @@ class Learned(NamedTuple):
     states: States
     """Of the chains."""
     steps: Floats
+    lead: float
+    """By how much the best of those `found` was more probable than where the chains had been, over its margin."""
 
 
 def _stacked[Parts: tuple[Any, ...]](parts: Sequence[Parts]) -> Parts:
@@ -60,12 +64,57 @@ def _stacked[Parts: tuple[Any, ...]](parts: Sequence[Parts]) -> Parts:
 
 
 class Learner:
-    """Each method gives a new `Learned`. The `counts` are of the model's runs in chains, and of those that failed."""
+    """Each public method gives a new `Learned`. The `counts` are of the chains' runs of the model, and failed runs."""
 
     def __init__(self, problem: Problem, cells: Sequence[str], team: Team, rng: np.random.Generator) -> None:
         self.problem, self.cells, self.team, self.rng = problem, cells, team, rng
         self.effort, self.counts = FEW if problem.cells <= FEW_CELLS else MANY, np.zeros(2, np.int64)
-        self._chunks = np.array_split(np.arange(problem.cells), min(problem.cells, 2 * -(-problem.cells // 32)))
+
+    def begin(self) -> Learned:
+        """Search each cell's modes of least squares, and start the chains at random among them."""
+        problem, rng, plain = self.problem, self.rng, self.problem.least_squares()
+        charts = modes.unused(problem, self.effort.slots)
+        for _ in range(2):
+            charts = self._searched(plain, plain.noise(np.zeros((1, len(plain.data.roles)))), charts)
+        best = scouting.dispersed(problem, charts, np.zeros(len(problem.noise_names)), 1, rng)
+        best.points[0] = charts.centres[:, 0]
+        noise, steps = fit_noise(problem, atlases.packed(problem, charts), best, rng)
+        charts = self._searched(problem, problem.noise(noise), charts)
+        states, _ = self._relaxed(charts, scouting.dispersed(problem, charts, noise[0], CHAINS, rng))
+        sketches, _ = scouting.sketch(problem, atlases.packed(problem, charts), states.at(np.s_[:0]), 2, rng)
+        return Learned(charts, states.at(np.s_[:0]), sketches, states, np.tile(steps, (CHAINS, 1)), np.inf)
+
+    def draw(self, learned: Learned, draws: int, apart: int, adapt: bool = False) -> tuple[Learned, States]:
+        """Some draws of each chain, so many sweeps `apart`."""
+        drawn, steps = self._run(learned, learned.states, learned.steps, draws=draws, apart=apart, adapt=adapt)
+        self.main = self.accepted
+        return learned._replace(states=drawn.at(np.s_[:, -1]), steps=steps), drawn
+
+    def learn(self, learned: Learned, drawn: States) -> Learned:
+        """Look for other modes and clusterings, and fit the proposals to those and to where the chains have been."""
+        problem, effort, recent = self.problem, self.effort, drawn.flat()
+        noise = np.median(recent.noise, axis=0)
+        recent, reference = recent.at(self.rng.permutation(len(recent.labels))[: 10 * effort.slots]), problem.noise(noise[None])
+        learned = learned._replace(charts=self._searched(problem, reference, learned.charts, recent.points))
+        scouted = self._scouted(learned, recent, noise)
+        found = joined([learned.found, scouted.at(np.s_[:, -1])])
+
+        visited = joined([recent, found, scouted.at(np.s_[:, -2])])
+        visits = [one.swapaxes(0, 1) for one in (visited.points, *map(visited.of_cells, (visited.centres, visited.spreads)))]
+        improve = partial(atlases.improve, problem, reference, count=effort.renewed, spared=effort.modes)
+        charts = self._by_cell(lambda one: partial(improve, one, learned.charts.at(one), Visits._make(array[one] for array in visits)))
+        every = joined([found, recent.at(np.s_[: effort.sketches])])
+        for _ in range(2):
+            charts = self._trimmed(reference, charts, every)
+
+        sketch = partial(scouting.sketch, problem, atlases.packed(problem, charts))
+        parts = self.team(partial(sketch, every.at(one), 100, self._own()) for one in self._teams(len(every.labels)))
+        sketches, evidence = _stacked([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
+        kept, chains = scouting.distinct(sketches, evidence, effort.sketches), np.arange(len(found.labels), len(evidence))
+        chosen = np.union1d(kept[evidence[kept] > evidence[kept[0]] - NEGLIGIBLE], chains)
+        lead = (evidence[kept[0]] - evidence[chains].max()) / (5 + np.sqrt(problem.cells))
+        self.evidence = np.append(evidence[chains].max(), evidence[kept])
+        return Learned(charts, every.at(kept), Sketches._make(one[chosen] for one in sketches), learned.states, learned.steps, lead)
 
     def _own(self) -> np.random.Generator:
         return self.rng.spawn(1)[0]
@@ -73,31 +122,46 @@ class Learner:
     def _teams(self, count: int) -> list[Indices]:
         return np.array_split(np.arange(count), min(count, self.effort.teams))
 
-    def begin(self) -> Learned:
-        """Search each cell's modes, and start the chains at random among them."""
-        problem, rng, effort = self.problem, self.rng, self.effort
-        modes = _stacked(
-            self.team(partial(atlases.search, problem, one, effort.starts, self._own()) for one in self._chunks)
-        )
-        self._refuse_lost(modes)
-        best = scouting.dispersed(problem, modes, np.zeros(len(problem.noise_names)), 1, rng)
-        best.points[0] = modes.centres[:, 0]
-        noise, steps = fit_noise(problem, atlases.packed(problem, modes.at(np.s_[:, [0] * 8])), best, rng)
-        begin = partial(atlases.begin, problem, problem.noise(noise))
-        charts = _stacked(self.team(partial(begin, one, modes.at(one), effort.slots) for one in self._chunks))
-        self._refuse_lost(charts)
-        atlas = atlases.packed(problem, charts)
-        states = scouting.relaxed(problem, atlas, scouting.dispersed(problem, charts, noise[0], CHAINS, rng), rng)
-        sketches, _ = scouting.sketch(problem, atlas, states.at(np.s_[:0]), 2, rng)
-        return Learned(charts, charts, states.at(np.s_[:0]), sketches, states, np.tile(steps, (CHAINS, 1)))
+    def _by_cell(self, task: Callable[[Indices], Callable[[], Charts]]) -> Charts:
+        cells = self.problem.cells
+        return _stacked(self.team(map(task, np.array_split(np.arange(cells), min(cells, 2 * -(-cells // 32))))))
 
-    def _refuse_lost(self, charts: Charts) -> None:
-        for cell in np.flatnonzero((charts.levels == UNUSED).all(axis=1)).tolist():
-            why = self.problem.courses.why_failed(self.problem.natural(np.zeros(len(self.problem.names))), cell)
+    def _searched(self, problem: Problem, noise: Noise, charts: Charts, visited: Floats | None = None) -> Charts:
+        count, best = self.effort.modes, charts.at(np.s_[:, :3])
+        hints = best.centres[best.levels > UNUSED]
+        hints = hints if visited is None else np.concatenate([hints, visited[0]])
+        search = partial(modes.search, problem, noise)
+        found = self._by_cell(
+            lambda one: partial(search, one, charts.at(np.s_[one, :count]), hints, self.effort.starts, self._own())
+        )
+        for cell in np.flatnonzero((found.levels == UNUSED).all(axis=1)).tolist():
+            why = problem.courses.why_failed(problem.natural(np.zeros(len(problem.names))), cell)
             raise InputError(
                 f"no parameters were found that can explain cell {self.cells[cell]!r}. At the priors' medians, {why}. "
                 "Check the model, the priors and the traces' steps."
             )
+        return Charts._make(np.concatenate([new, old[:, count:]], axis=1) for new, old in zip(found, charts, strict=True))
+
+    def _relaxed(self, charts: Charts, states: States) -> tuple[States, Floats]:
+        relax = partial(scouting.relaxed, self.problem, atlases.packed(self.problem, charts))
+        parts = self.team(partial(relax, states.at(one), self._own()) for one in self._teams(len(states.labels)))
+        return joined([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
+
+    def _scouted(self, learned: Learned, recent: States, noise: Floats) -> States:
+        """Short runs from the best of many candidates, and from some others."""
+        problem, rng, effort = self.problem, self.rng, self.effort
+        known, parents = learned.charts.at(np.s_[:, : effort.modes]), joined([recent.at(np.s_[:8]), learned.found.at(np.s_[:8])])
+        parents = parents.at(rng.integers(len(parents.labels), size=effort.candidates * 3 // 4))
+        fresh = scouting.dispersed(problem, known, noise, effort.candidates // 4, rng)
+        candidates, evidence = self._relaxed(learned.charts, joined([fresh, scouting.shaken(problem, known, parents, rng)]))
+        ranks = np.geomspace(1, effort.candidates // 2, effort.scouts).astype(int) + np.arange(effort.scouts) - 1
+        starts, steps = candidates.at(np.argsort(-evidence)[ranks]), np.tile(learned.steps.mean(axis=0), (effort.scouts, 1))
+        return self._run(learned, starts, steps, draws=4, apart=5, held=True, adapt=True)[0]
+
+    def _trimmed(self, noise: Noise, charts: Charts, states: States) -> Charts:
+        """With no false hope where the atlas leads from these states."""
+        points = self._relaxed(charts, states)[0].points.swapaxes(0, 1)
+        return self._by_cell(lambda one: partial(atlases.trim, self.problem, noise, one, charts.at(one), points[one]))
 
     def _run(self, learned: Learned, states: States, steps: Floats, **options: Any) -> tuple[States, Floats]:
         call = partial(advance, self.problem, atlases.packed(self.problem, learned.charts), learned.sketches, **options)
@@ -105,50 +169,3 @@ class Learner:
         self.counts += sum(run.counts for run in runs)
         self.accepted = np.mean([run.accepted for run in runs], axis=0)
         return joined([run.draws for run in runs]), np.concatenate([run.steps for run in runs])
-
-    def draw(self, learned: Learned, draws: int, apart: int, adapt: bool = False) -> tuple[Learned, States]:
-        """Some draws of each chain, so many sweeps `apart`."""
-        drawn, steps = self._run(learned, learned.states, learned.steps, draws=draws, apart=apart, adapt=adapt)
-        return learned._replace(states=drawn.at(np.s_[:, -1]), steps=steps), drawn
-
-    def learn(self, learned: Learned, drawn: States) -> Learned:
-        """Send scouts to other clusterings and modes, and fit the proposals to where they and the chains have been."""
-        problem, rng, effort, recent = self.problem, self.rng, self.effort, drawn.flat()
-        recent, noise = (
-            recent.at(rng.permutation(len(recent.labels))[: 12 * effort.slots]),
-            np.median(recent.noise, axis=0),
-        )
-
-        parents = joined([recent.at(np.s_[:12]), learned.found.at(np.s_[:6])])
-        parents = parents.at(rng.integers(len(parents.labels), size=effort.scouts // 2))
-        fresh = scouting.dispersed(problem, learned.modes, noise, effort.scouts // 2, rng)
-        starts = joined([fresh, scouting.shaken(problem, learned.charts, parents, rng)])
-        starts = scouting.relaxed(problem, atlases.packed(problem, learned.charts), starts, rng)
-        steps = np.tile(learned.steps.mean(axis=0), (effort.scouts, 1))
-        scouted, _ = self._run(learned, starts, steps, draws=4, apart=6, held=True, adapt=True)
-        found = joined([learned.found, scouted.at(np.s_[:, -1])])
-
-        visited = joined([recent, found, scouted.at(np.s_[:, -2])])
-        visits = visited.points, visited.of_cells(visited.centres), visited.of_cells(visited.spreads)
-        improve = partial(atlases.improve, problem, problem.noise(noise[None]), count=effort.renewed)
-        charts = _stacked(
-            self.team(
-                partial(improve, one, learned.charts.at(one), Visits(*(array.swapaxes(0, 1)[one] for array in visits)))
-                for one in self._chunks
-            )
-        )
-
-        every, sketch = (
-            joined([found, recent.at(np.s_[: effort.sketches])]),
-            partial(scouting.sketch, problem, atlases.packed(problem, charts)),
-        )
-        parts = self.team(partial(sketch, every.at(one), 100, self._own()) for one in self._teams(len(every.labels)))
-        sketches, evidence = _stacked([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
-        kept = scouting.distinct(sketches, evidence, effort.sketches)
-        chosen = np.union1d(
-            kept[evidence[kept] > evidence[kept[0]] - NEGLIGIBLE], np.arange(len(found.labels), len(evidence))
-        )
-        self.evidence = evidence[kept]
-        return learned._replace(
-            charts=charts, found=every.at(kept), sketches=Sketches._make(array[chosen] for array in sketches)
-        )

@@ -4,10 +4,9 @@ import time
 import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -18,7 +17,7 @@ from metamodel.calibration.likelihood import Likelihood
 from metamodel.population.atlas import Charts
 from metamodel.population.chains import States, joined
 from metamodel.population.draws import Draws
-from metamodel.population.kernel.arrays import Indices, Sketches
+from metamodel.population.kernel.arrays import Sketches
 from metamodel.population.learning import Learned, Learner
 from metamodel.population.problem import Problem
 from metamodel.population.team import Team
@@ -26,22 +25,36 @@ from metamodel.progress import meter
 from metamodel.sampling.rounds import SAVE_EVERY, Options, code_digest
 from metamodel.store import Store, content_key
 
-WARM_UP = 6
-"""Stretches of 48 sweeps, whose draws are not kept."""
-FIRST_DRAWS, MOST_DRAWS = 192, 800
+CALM, LONGEST_WARM_UP = 4, 30
+"""Warm-up goes in stretches, until so many in a row have found nothing better."""
+FIRST_DRAWS, MOST_DRAWS = 256, 800
 ROUGHNESS = 0.02
 """A cell's approximate log likelihood must be this close to the exact one, in root mean square."""
-STRETCH = 4000
-"""About how many cells are swept between two looks at the progress."""
+STRETCH = 8000
+"""About how many cells a chain sweeps between two looks at the progress."""
 
 
-class _Stage(NamedTuple):
-    """`counts`: stages done, the solver's refinements, sweeps between draws, all sweeps, runs and failed runs."""
+@dataclass(frozen=True)
+class _Tally:
+    stages: int = 0
+    calm: int = 0
+    rounds: int = 0
+    kept_rounds: int = 0
+    """Those since the last warm-up."""
+    refinements: int = 0
+    """Of the solver's tolerance."""
+    apart: int = 2
+    sweeps: int = 0
+    evaluations: int = 0
+    failures: int = 0
+    seconds: float = 0.0
 
+
+@dataclass(frozen=True)
+class _Stage:
     learned: Learned
     kept: States
-    counts: Indices
-    seconds: float
+    tally: _Tally
 
 
 def _converged(drawn: Draws) -> bool:
@@ -62,104 +75,96 @@ def sample(
     enough: Callable[[Draws], bool] = _converged,
 ) -> Draws:
     """Sample until there are `enough` draws. With a `start` from a fit to nearly the same data, warm-up is short."""
-    options = Options(seed=seed, runs=2, rounds=rounds, minutes=minutes)
+    options, divisible = Options(seed=seed, runs=2, rounds=rounds, minutes=minutes), problem.courses.divisible
     store = Store(Path(keep).expanduser().absolute()) if keep else None
     key = content_key(problem.fingerprint(), repr(seed), code_digest()) if store else ""
-    stage = _restored(store.get(key)) if store else None
-    with ExitStack() as stack:
-        stack.enter_context(threadpool_limits(1, "blas"))
-        pool = stack.enter_context(ThreadPoolExecutor(cores()))
-        workers = as_executor(executor) if executor is not None and problem.courses.divisible else pool
-        first = problem.changed(Likelihood.roughest if problem.courses.divisible else lambda one: one.on(executor))
-        saved, warm_up = time.monotonic(), WARM_UP if start is None else 2
-        show = stack.enter_context(meter(options.rounds + warm_up, label))
+    stage, saved = _restored(store.get(key)) if store else None, time.monotonic()
+    problem = problem.changed(Likelihood.roughest) if divisible else problem
+    running = problem if divisible else problem.changed(lambda one: one.on(executor))
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(cores()) as pool, meter(1000, label) as show:
+        team, shown = Team(as_executor(executor) if executor is not None and divisible else pool, lambda: show(0)), 0
         while True:
-            done, level = (0, 0) if stage is None else stage.counts[:2].tolist()
-            current = first.finer(level)
-            if stage is not None and done > warm_up:
-                drawn = Draws(current, cells, stage.kept, stage.learned, done - warm_up, *stage.counts[3:].tolist())
-                late = options.minutes is not None and 1.4 * stage.seconds > 60 * options.minutes
-                if finished := late or drawn.rounds >= options.rounds or enough(drawn):
-                    saved = -np.inf
-            else:
-                finished = False
-            if store and stage and time.monotonic() > saved + SAVE_EVERY:
+            tally, result = stage.tally if stage else _Tally(calm=0 if start is None else CALM - 2), None
+            late = options.minutes is not None and 1.4 * tally.seconds > 60 * options.minutes
+            if stage and tally.rounds:
+                counts = tally.rounds, tally.sweeps, tally.evaluations, tally.failures
+                drawn = Draws(problem.finer(tally.refinements), cells, stage.kept, stage.learned, *counts)
+                if late or tally.rounds >= options.rounds or (tally.kept_rounds and enough(drawn)):
+                    result = drawn
+            if store and stage and (result or time.monotonic() > saved + SAVE_EVERY):
                 saved = time.monotonic()
                 if not store.put(key, _flattened(stage)):
                     message = f"{store.folder} cannot be written, so this fit could not be resumed."
                     warnings.warn(message, UnkeptRunsWarning, stacklevel=1)
-            if finished:
-                return replace(drawn, problem=drawn.problem.changed(_local)) if not problem.courses.divisible else drawn
-            team = Team(workers, lambda: show(0))
-            learner = Learner(current, cells, team, np.random.default_rng([options.seed, done, level]))
-            stage = _next(learner, stage, start, warm_up)
-            show(int(stage.counts[0]) - done)
+            if result:
+                return result
+            rng = np.random.default_rng([options.seed, tally.stages])
+            learner = Learner(running.finer(tally.refinements), cells, team, rng)
+            stage = _next(learner, stage or _Stage(start, None, tally), late)
+            # How many rounds it will take is not known, so the bar closes a share of what is left.
+            show(gain := (1000 - shown) // 8)
+            shown += gain
 
 
-def _local(likelihood: Likelihood) -> Likelihood:
-    """An executor may be shut down before the draws are used."""
-    return likelihood.on(None)
-
-
-def _next(learner: Learner, stage: _Stage | None, start: Learned | None, warm_up: int) -> _Stage:
-    """A round adds half as many draws as are kept, and the earliest eighth of those are dropped."""
-    began, problem = time.monotonic(), learner.problem
-    done, level, apart, sweeps, *counts = [0, 0, 2, 0, 0, 0] if stage is None else stage.counts.tolist()
-    learned = learner.learn(stage.learned, stage.kept) if stage else start or learner.begin()
-    if done < warm_up:
+def _next(learner: Learner, stage: _Stage, late: bool) -> _Stage:
+    """A stretch of warm-up or a round, and then learning from it."""
+    began, problem, tally = time.monotonic(), learner.problem, stage.tally
+    learned = stage.learned or learner.begin()
+    if tally.calm < CALM and tally.stages < LONGEST_WARM_UP and not late:
         learned, kept = learner.draw(learned, 16, 3, adapt=True)
-        sweeps += 48
+        tally = replace(tally, sweeps=tally.sweeps + 48)
     else:
-        assert stage is not None
-        count = stage.kept.labels.shape[1]
-        parts, left = ([], FIRST_DRAWS) if done == warm_up else ([stage.kept.at(np.s_[:, count // 8 :])], count // 2)
-        sweeps += left * apart
-        while left:
-            learned, part = learner.draw(learned, min(left, -(-STRETCH // (apart * problem.cells))), apart)
-            parts, left = [*parts, part], left - part.labels.shape[1]
-        if (kept := joined(parts, axis=1)).labels.shape[1] > MOST_DRAWS:
-            kept, apart = kept.at(np.s_[:, 1::2]), 2 * apart
-    done += 1
-    if done > 1 and problem.courses.rough and not _roughness(problem, learned.states) <= ROUGHNESS:
-        done, level = min(done, warm_up), level + 1
-    seconds = time.monotonic() - began + (stage.seconds if stage else 0.0)
+        learned, kept, tally = _round(learner, learned, stage.kept, tally)
+    if problem.courses.rough and not _roughness(problem, learned.states) <= ROUGHNESS:
+        tally = replace(tally, refinements=tally.refinements + 1, calm=min(tally.calm, CALM - 2), kept_rounds=0)
+        learner.problem = problem.finer(1)
+    learned = learner.learn(learned, kept)
+    tally = replace(
+        tally,
+        stages=tally.stages + 1,
+        calm=tally.calm + 1 if learned.lead <= 1 else 0,
+        kept_rounds=tally.kept_rounds if learned.lead <= 1 else 0,
+        evaluations=tally.evaluations + int(learner.counts[0]),
+        failures=tally.failures + int(learner.counts[1]),
+        seconds=tally.seconds + time.monotonic() - began,
+    )
     import os
+    if os.environ.get("POPLOG"): print(f"{tally.seconds:.1f}", tally.calm, tally.rounds, tally.refinements, tally.sweeps, learner.main.round(2), kept.log_likelihood.sum(-1)[:, -16:].mean(1).round(), (learned.states.sizes > 0).sum(1), learner.evidence[:7].round(), flush=True)
+    return _Stage(learned, kept, tally)
 
-    if os.environ.get("POPLOG"):
-        print(
-            f"{seconds:.1f}",
-            done,
-            level,
-            sweeps,
-            learner.accepted.round(2),
-            kept.log_likelihood.sum(-1)[:, -16:].mean(1).round(),
-            (learned.states.sizes > 0).sum(1),
-            getattr(learner, "evidence", np.zeros(0))[:8].round(),
-            flush=True,
-        )
-    return _Stage(learned, kept, np.array([done, level, apart, sweeps, *(counts + learner.counts)]), seconds)
+
+def _round(learner: Learner, learned: Learned, kept: States, tally: _Tally) -> tuple[Learned, States, _Tally]:
+    """Add half as many draws as are kept, and drop the earliest eighth of those."""
+    count, apart = kept.labels.shape[1], tally.apart
+    parts, left = ([kept.at(np.s_[:, count // 8 :])], count // 2) if tally.kept_rounds else ([], FIRST_DRAWS)
+    sweeps = tally.sweeps + left * apart
+    while left:
+        learned, part = learner.draw(learned, min(left, -(-STRETCH // (apart * learner.problem.cells))), apart)
+        parts, left = [*parts, part], left - part.labels.shape[1]
+    if (kept := joined(parts, axis=1)).labels.shape[1] > MOST_DRAWS:
+        kept, apart = kept.at(np.s_[:, 1::2]), 2 * apart
+    return learned, kept, replace(tally, rounds=tally.rounds + 1, kept_rounds=tally.kept_rounds + 1, apart=apart, sweeps=sweeps)
 
 
 def _roughness(problem: Problem, states: States) -> float:
-    chains, cells = np.indices(states.labels.shape).reshape(2, -1)
+    chains, cells = np.nonzero(states.log_likelihood > -np.inf)
     exact = problem.changed(Likelihood.exact)
     found = exact.log_likelihood(states.points[chains, cells], cells, problem.noise(states.noise), chains)
-    with np.errstate(invalid="ignore"):
-        errors = (found - states.log_likelihood.ravel())[states.log_likelihood.ravel() > -np.inf]
-    return float(np.sqrt(np.mean(errors**2))) if len(errors) else 0.0
+    return float(np.sqrt(((found - states.log_likelihood[chains, cells]) ** 2).sum() / max(1, len(found))))
+
+
+_KINDS: list[Any] = [Charts, States, Sketches, States, States]
 
 
 def _flattened(stage: _Stage) -> dict[str, Any]:
-    parts = [*stage.learned[:-1], stage.kept, (stage.learned.steps, stage.counts, stage.seconds)]
-    return {f"{part}.{index}": array for part, arrays in enumerate(parts) for index, array in enumerate(arrays)}
+    parts = enumerate([*stage.learned[:4], stage.kept])
+    arrays = {f"{part}.{name}": array for part, own in parts for name, array in own._asdict().items()}  # type: ignore[attr-defined]
+    return arrays | vars(stage.tally) | {"steps": stage.learned.steps, "lead": stage.learned.lead}
 
 
 def _restored(entry: dict[str, Any] | None) -> _Stage | None:
     if entry is None:
         return None
-    kinds: list[Any] = [Charts, Charts, States, Sketches, States, States]
-    *learned, kept = (
-        kind(*(entry[f"{part}.{index}"] for index in range(len(kind._fields)))) for part, kind in enumerate(kinds)
-    )
-    steps, counts, seconds = (entry[f"{len(kinds)}.{index}"] for index in range(3))
-    return _Stage(Learned._make([*learned, steps]), kept, counts, float(seconds))
+    *learned, kept = (kind._make(entry[f"{part}.{name}"] for name in kind._fields) for part, kind in enumerate(_KINDS))
+    tally = _Tally(*(entry[field.name].item() for field in fields(_Tally)))
+    return _Stage(Learned._make([*learned, entry["steps"], float(entry["lead"])]), kept, tally)

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import gammaln
 
 from metamodel.population.atlas import Charts
-from metamodel.population.chains import States, redrawn
+from metamodel.population.chains import States
 from metamodel.population.kernel.arrays import Atlas, Floats, Indices, Sketches
 from metamodel.population.kernel.charts import UNUSED
 from metamodel.population.kernel.jumps import FREEDOM
@@ -12,69 +12,72 @@ from metamodel.population.kernel.sweep import wander
 from metamodel.population.problem import Problem
 
 
-def _seed(
-    problem: Problem, charts: Charts, states: States, chain: int, slot: int, cell: int, rng: np.random.Generator
-) -> None:
-    """Put a cluster at any of a cell's charts."""
-    prior, chart = problem.prior, rng.choice(np.flatnonzero(charts.levels[cell] > UNUSED))
-    states.centres[chain, slot, : prior.unshared] = charts.centres[cell, chart, : prior.unshared]
-    states.spreads[chain, slot] = prior.spreads * rng.uniform(0.5, 2, len(prior.spreads))
+def _any_mode(modes: Charts, cell: int, rng: np.random.Generator) -> Floats:
+    """The better ones oftener."""
+    found = np.flatnonzero(modes.levels[cell] > UNUSED)
+    return np.asarray(modes.centres[cell, found[int(len(found) * rng.random() ** 1.5)]])
 
 
-def dispersed(problem: Problem, charts: Charts, noise: Floats, count: int, rng: np.random.Generator) -> States:
-    """Starts, each with its own number of clusters, at modes of random cells. Their `points` mean nothing."""
+def _nearest(problem: Problem, charts: Charts, point: Floats) -> tuple[Floats, Floats]:
+    """The centre of each cell's chart that is nearest to a point, and its distance."""
+    apart = np.where(charts.levels > UNUSED, np.linalg.norm((charts.centres - point) / problem.reach, axis=-1), np.inf)
+    return charts.centres[np.arange(problem.cells), apart.argmin(axis=1)], apart.min(axis=1)
+
+
+def _around(problem: Problem, states: States) -> States:
+    """With each cluster put around its cells' points."""
+    prior, own = problem.prior, len(problem.prior.spreads)
+    members = (states.labels[:, None] == np.arange(states.centres.shape[1])[:, None]).astype(float)
+    members /= np.maximum(1, members.sum(axis=2, keepdims=True))
+    states.centres[..., : prior.unshared] = (members @ states.points)[..., : prior.unshared]
+    scatter = members @ (states.points - states.of_cells(states.centres))[..., :own] ** 2
+    return states._replace(spreads=np.sqrt(scatter + prior.spreads**2 / 4))
+
+
+def dispersed(problem: Problem, modes: Charts, noise: Floats, count: int, rng: np.random.Generator) -> States:
+    """Starts, each with its own number of clusters, about any modes of random cells."""
     cells, size, slots = problem.cells, len(problem.names), len(problem.prior.partitions) - 1
-    states = States(
-        np.zeros((count, cells), np.int64),
-        np.zeros((count, slots, size)),
-        np.ones((count, slots, len(problem.prior.spreads))),
-        np.zeros((count, cells, size)),
-        np.tile(noise, (count, 1)),
-        np.zeros((count, cells)),
-    )
-    best = charts.centres[np.arange(cells), charts.levels.argmax(axis=1)]
+    labels, points, centres = np.zeros((count, cells), np.int64), np.zeros((count, cells, size)), np.zeros((count, slots, size))
     for chain in range(count):
         seeds = rng.choice(cells, rng.integers(min(slots, cells, 6)) + 1, replace=False)
-        states.centres[chain] = best[seeds[0]]
-        for slot, cell in enumerate(seeds):
-            _seed(problem, charts, states, chain, slot, cell, rng)
-        apart = _distances(problem, charts, states.centres[chain, : len(seeds)])
-        states.labels[chain] = apart.argmin(axis=0) if chain % 4 else rng.integers(len(seeds), size=cells)
-    return states
+        nearest, apart = zip(*(_nearest(problem, modes, _any_mode(modes, cell, rng)) for cell in seeds), strict=True)
+        labels[chain] = np.argmin(apart, axis=0) if chain % 4 else rng.integers(len(seeds), size=cells)
+        points[chain] = np.array(nearest)[labels[chain], np.arange(cells)]
+        centres[chain] = points[chain, seeds[0]]
+    return _around(problem, States(labels, centres, centres, points, np.tile(noise, (count, 1)), np.zeros(labels.shape)))
 
 
-def _distances(problem: Problem, charts: Charts, centres: Floats) -> Floats:
-    """From each of some centres to each cell's nearest chart."""
-    apart = np.linalg.norm((charts.centres - centres[:, None, None]) / problem.reach, axis=-1)
-    return np.asarray(np.where(charts.levels > UNUSED, apart, np.inf).min(axis=2))
+def shaken(problem: Problem, modes: Charts, states: States, rng: np.random.Generator) -> States:
+    """Each state with a change or two: cells in other modes or another cluster, or a cluster split or merged."""
+    states, slots = states.at(...), states.centres.shape[1]
+    for labels, points in zip(states.labels, states.points, strict=True):
+        for _ in range(rng.geometric(0.6)):
+            cell, kind, sizes = int(rng.integers(problem.cells)), rng.integers(6), np.bincount(labels, minlength=slots)
+            inside, other = labels == labels[cell], rng.choice(labels)
+            if kind == 0 and not sizes.all():
+                apart = np.linalg.norm((points - points[cell]) * rng.random(len(problem.names)) / problem.reach, axis=1)
+                labels[inside & (apart <= rng.choice(apart[inside]))] = sizes.argmin()
+            elif kind == 1 and other != labels[cell]:
+                labels[inside] = other
+            elif kind == 2 and other != labels[cell]:
+                points[cell], labels[cell] = _nearest(problem, modes, points[labels == other].mean(axis=0))[0][cell], other
+            elif kind == 3:
+                points[inside] = _nearest(problem, modes, _any_mode(modes, cell, rng))[0][inside]
+            else:
+                points[cell] = _any_mode(modes, cell, rng)
+                labels[cell] = sizes.argmin() if rng.random() < 0.3 else labels[cell]
+    return _around(problem, states)
 
 
-def shaken(problem: Problem, charts: Charts, states: States, rng: np.random.Generator) -> States:
-    """Each state with one change: a cluster in another mode, one split or merged, or a cell moved."""
-    states = states.at(...)
-    for chain, labels in enumerate(states.labels):
-        (first, second), sizes = rng.integers(problem.cells, size=2), states.at(chain).sizes
-        one, other, kind = labels[first], labels[second], rng.integers(4)
-        if kind == 0 and not sizes.all():
-            other = sizes.argmin()
-            states.centres[chain, other] = states.points[chain, first]
-            states.spreads[chain, other] = states.spreads[chain, one]
-            apart = np.linalg.norm((states.points[chain] - states.points[chain, first]) / problem.reach, axis=1)
-            labels[(labels == one) & (apart <= rng.choice(apart[labels == one]))] = other
-        elif kind == 1 and one != other:
-            labels[labels == one] = other
-        elif kind == 2 and one != other:
-            labels[first] = other
-        else:
-            _seed(problem, charts, states, chain, one, first, rng)
-    return states
-
-
-def relaxed(problem: Problem, atlas: Atlas, states: States, rng: np.random.Generator) -> States:
-    """The states after a short walk under the atlas, with their labels held."""
-    states = redrawn(atlas, states, rng)
-    wander(problem.prior, atlas, states.groups, states.points, 8, rng)
-    return states
+def relaxed(problem: Problem, atlas: Atlas, states: States, rng: np.random.Generator) -> tuple[States, Floats]:
+    """The states after a short walk under the atlas with their labels held, and about how probable they then are."""
+    new = states.at(...)
+    wander(problem.prior, atlas, new.groups, new.points, 6, rng)
+    _, evidence = wander(problem.prior, atlas, new.groups, new.points, 4, rng)
+    lost = ~np.isfinite(evidence + new.points.sum(axis=(1, 2)) + new.centres.sum(axis=(1, 2)))
+    for array, old in zip(new, states, strict=True):
+        array[lost] = old[lost]
+    return new, np.where(lost, -np.inf, evidence)
 
 
 def sketch(
@@ -83,6 +86,8 @@ def sketch(
     """A sketch of each state from `count` draws under the atlas, and about how probable its region is."""
     states = states.at(...)
     draws, evidence = wander(problem.prior, atlas, states.groups, states.points, count, rng)
+    lost = ~np.isfinite(evidence + draws.sum(axis=(1, 2, 3)))
+    draws[lost], evidence[lost] = 1.0, -np.inf
     size, means = draws.shape[-1], draws.mean(axis=2)
     draws -= means[:, :, None]
     covariances, shrinkage = draws.mT @ draws / count, size / (size + count)
@@ -100,7 +105,7 @@ def sketch(
 def distinct(sketches: Sketches, evidence: Floats, most: int) -> Indices:
     """The most probable sketches, with no two of one clustering and mode."""
     kept = list[int]()
-    for index in np.argsort(-np.nan_to_num(evidence, nan=-np.inf)):
+    for index in np.argsort(-evidence):
         if len(kept) < most and not any(_alike(sketches, index, other) for other in kept):
             kept.append(index)
     return np.array(kept, np.int64)

@@ -1,0 +1,79 @@
+"""Searching for the modes of each cell's likelihood, far beyond the prior too."""
+
+import numpy as np
+
+from metamodel.population.atlas import Charts, diagonal, likelihoods, pulls, refitted, surveyed, tethered
+from metamodel.population.kernel.arrays import Floats, Indices, Noise
+from metamodel.population.kernel.charts import UNUSED
+from metamodel.population.problem import Problem
+
+NEWTON_STEPS = 16
+APART = 2.5
+"""Peaks that are closer than so many of the problem's `reach` count as one mode."""
+
+
+def _usual(problem: Problem) -> Floats:
+    """About the sd of a cell's coordinates under the prior."""
+    return np.hypot(1, np.pad(problem.prior.spreads, (0, len(problem.names) - len(problem.prior.spreads))))
+
+
+def _heights(problem: Problem, noise: Noise, cells: Indices, points: Floats) -> Floats:
+    """A cluster can widen, and its cells share the cost of that. So the prior holds a cell back only linearly."""
+    return np.asarray(likelihoods(problem, noise, cells, points) - np.hypot(1, points / _usual(problem)).sum(-1) / 2)
+
+
+def _best(problem: Problem, noise: Noise, cells: Indices, points: Floats) -> tuple[Floats, Floats]:
+    """Of points by cell, start and candidate."""
+    found = _heights(problem, noise, cells, points)
+    return np.take_along_axis(points, found.argmax(axis=2)[..., None, None], 2)[:, :, 0], found.max(axis=2)
+
+
+def _at(problem: Problem, heights: Floats, centres: Floats, curvatures: Floats) -> Charts:
+    usual, zeros = _usual(problem), np.zeros(centres.shape)
+    return Charts(heights, centres, zeros, curvatures, zeros, 1 / (2 * usual * np.hypot(usual, centres)))
+
+
+def _climbed(problem: Problem, noise: Noise, cells: Indices, starts: Floats) -> Charts:
+    """Newton's method, with the best of ten dampings at each step. The levels are the heights."""
+    reach, (centres, heights) = problem.reach, _best(problem, noise, cells, starts)
+    charts = _at(problem, heights, centres, diagonal(np.zeros(centres.shape) + 100 / reach**2))
+    dampings = diagonal(4.0 ** np.arange(-3, 7)[:, None] / np.minimum(reach, 1) ** 2)
+    for _ in range(NEWTON_STEPS):
+        near = charts._replace(tethers=charts.tethers + reach**-2)
+        near = surveyed(problem, noise, cells, near, 0.5)._replace(tethers=charts.tethers)
+        precisions = (near.curvatures + diagonal(near.tethers))[:, :, None] + dampings
+        moves = np.linalg.solve(precisions, pulls(near)[:, :, None, :, None])[..., 0]
+        moves /= np.maximum(1, np.linalg.norm(moves / reach, axis=-1, keepdims=True) / 5)
+        centres, heights = _best(problem, noise, cells, charts.centres[:, :, None] + moves)
+        centres = np.where((heights > charts.levels)[..., None], centres, charts.centres)
+        charts = _at(problem, np.maximum(heights, charts.levels), centres, near.curvatures)
+    return charts
+
+
+def search(
+    problem: Problem, noise: Noise, cells: Indices, known: Charts, hints: Floats, count: int, rng: np.random.Generator
+) -> Charts:
+    """As many modes as are `known`, best first, from those and `count` new starts for each cell.
+
+    Half of the starts are near some of the `hints`, such as other cells' modes, and half are anywhere.
+    """
+    reach, shape, rows = problem.reach, (len(cells), count), np.arange(len(cells))[:, None]
+    widths = np.maximum(_usual(problem), 12 * reach * rng.random((*shape, 1, 1)))
+    starts = widths * rng.standard_normal((*shape, 4, len(reach)))
+    if len(hints):
+        near = hints[rng.integers(len(hints), size=shape)][:, :, None] + rng.random((*shape, 1, 1)) * starts / 2
+        starts[:, ::2] = near[:, ::2]
+    heights = np.where(known.levels > UNUSED, _heights(problem, noise, cells, known.centres), -np.inf)
+    both = zip(_at(problem, heights, known.centres, known.curvatures), _climbed(problem, noise, cells, starts), strict=True)
+    charts = Charts._make(np.concatenate(pair, axis=1) for pair in both)
+    charts = charts.at((rows, np.argsort(-charts.levels, axis=1, kind="stable")))
+    close = np.linalg.norm((charts.centres[:, :, None] - charts.centres[:, None]) / reach, axis=-1) < APART
+    charts.levels[np.tril(close, -1).any(axis=2) | (charts.levels == -np.inf)] = UNUSED
+    charts = charts.at((rows, np.argsort(charts.levels == UNUSED, axis=1, kind="stable")[:, : known.levels.shape[1]]))
+    return refitted(problem, noise, cells, tethered(problem, charts, charts.homes, 1 / charts.tethers), 3)
+
+
+def unused(problem: Problem, count: int) -> Charts:
+    """So many empty slots for each cell."""
+    centres = np.zeros((problem.cells, count, len(problem.names)))
+    return _at(problem, np.full(centres.shape[:2], UNUSED), centres, diagonal(centres))
