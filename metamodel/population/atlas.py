@@ -17,7 +17,7 @@ from metamodel.population.problem import Problem
 
 WINDOW = 2.5
 """A chart fades out over this many of the problem's `reach`."""
-PROMISE, TOLERATED = 10.0, 5.0
+PROMISE, TOLERATED = 10.0, 8.0
 """How far, in logarithms, a chart may rise above the best that is known, and above the truth."""
 SHARPEST = 1e9
 """The most that a curvature may exceed the tether by, so that their sum can be factorised."""
@@ -71,10 +71,10 @@ def _times(matrices: Floats, vectors: Floats) -> Floats:
 
 
 @cache
-def _design(size: int) -> tuple[Floats, Floats]:
+def _design(size: int, rough: bool) -> tuple[Floats, Floats]:
     """Points with three moments of a standard normal, and the map from values there to a slope and a curvature."""
     rows, columns = np.triu_indices(size)
-    half = np.random.default_rng(size).standard_normal((int(1.7 * len(rows)) + 3, size))
+    half = np.random.default_rng(size).standard_normal((int((1.1 if rough else 1.7) * len(rows)) + 3, size))
     half = half @ np.linalg.inv(np.linalg.cholesky(half.T @ half / len(half))).T
     points = np.concatenate([half, -half])
     fit = np.linalg.pinv(np.column_stack([np.ones(len(points)), points, points[:, rows] * points[:, columns]]))
@@ -89,11 +89,14 @@ def likelihoods(problem: Problem, noise: Noise, cells: Indices, points: Floats) 
     return problem.log_likelihood(flat, np.repeat(cells, len(flat) // len(cells)), noise).reshape(points.shape[:-1])
 
 
-def surveyed(problem: Problem, noise: Noise, cells: Indices, charts: Charts, scale: float = 1.0) -> Charts:
-    """The charts, each fitted anew over its own Gaussian. One where the model mostly fails becomes unused."""
+def surveyed(problem: Problem, noise: Noise, cells: Indices, charts: Charts, rough: bool = False) -> Charts:
+    """The charts, each fitted anew over its own Gaussian. One where the model mostly fails becomes unused.
+
+    A `rough` fit takes fewer points, closer in.
+    """
     size = charts.centres.shape[-1]
-    design, fit = _design(size)
-    lower = np.linalg.cholesky(charts.curvatures + diagonal(charts.tethers)) / scale
+    design, fit = _design(size, rough)
+    lower = np.linalg.cholesky(charts.curvatures + diagonal(charts.tethers)) * (2 if rough else 1)
     found = likelihoods(problem, noise, cells, charts.centres[..., None, :] + design @ np.linalg.inv(lower))
     finite = found > -1e12
     lost = finite.mean(axis=-1) < 0.5
@@ -103,7 +106,9 @@ def surveyed(problem: Problem, noise: Noise, cells: Indices, charts: Charts, sca
     values, vectors = np.linalg.eigh(terms[..., size:].reshape(lower.shape))
     values, vectors = values.clip(0, 1e6), lower @ vectors
     return charts._replace(
-        levels=np.where(lost, UNUSED, np.minimum(found.mean(axis=-1) + values.sum(axis=-1) / 2, found.max(axis=-1) + size)),
+        levels=np.where(
+            lost, UNUSED, np.minimum(found.mean(axis=-1) + values.sum(axis=-1) / 2, found.max(axis=-1) + size)
+        ),
         slopes=_times(lower, terms[..., :size]),
         curvatures=_blunted((vectors * values[..., None, :]) @ vectors.mT, charts.tethers),
     )
@@ -147,7 +152,9 @@ def refitted(problem: Problem, noise: Noise, cells: Indices, charts: Charts, ste
     return found
 
 
-def improve(problem: Problem, noise: Noise, cells: Indices, charts: Charts, visits: Visits, count: int, spared: int) -> Charts:
+def improve(
+    problem: Problem, noise: Noise, cells: Indices, charts: Charts, visits: Visits, count: int, spared: int
+) -> Charts:
     """Refit the charts under this noise, and replace the least used with `count` where the atlas falls short.
 
     The first few are `spared`.

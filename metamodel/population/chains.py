@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from metamodel.population.kernel import likelihood, noise, sweep
+from metamodel.population.kernel import cells, clusters, jumps, likelihood, noise
 from metamodel.population.kernel.arrays import Atlas, Bench, Cells, Floats, Groups, Indices, Sketches, Walk
 from metamodel.population.problem import Problem
 
@@ -66,21 +66,21 @@ class Run(NamedTuple):
 @contextmanager
 def _walking(problem: Problem, atlas: Atlas, states: States) -> Iterator[Walk]:
     """Kernels call the model through a C function, which no exception can cross, so one is raised again here."""
-    (chains, cells), data, errors = states.labels.shape, problem.data, list[BaseException]()
-    values, which = np.empty((chains * cells, atlas.size)), np.empty(chains * cells, np.int64)
-    courses = np.empty((chains * cells, problem.courses.width))
+    (chains, count), data, errors = states.labels.shape, problem.data, list[BaseException]()
+    values, which = np.empty((chains * count, atlas.size)), np.empty(chains * count, np.int64)
+    courses = np.empty((chains * count, problem.courses.width))
 
     @ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)  # type: ignore[untyped-decorator]
-    def run(count: int) -> int:
+    def run(rows: int) -> int:
         try:
-            courses[:count] = problem.courses(values[:count], which[:count])
+            courses[:rows] = problem.courses(values[:rows], which[:rows])
         except BaseException as error:
             errors.append(error)
         return len(errors)
 
     def blank() -> Cells:
-        misfits = np.empty((chains, cells, len(data.roles), 2))
-        return Cells(states.points.copy(), np.empty((chains, len(data.observed))), misfits, np.empty((chains, cells)))
+        misfits = np.empty((chains, count, len(data.roles), 2))
+        return Cells(states.points.copy(), np.empty((chains, len(data.observed))), misfits, np.empty((chains, count)))
 
     bench = Bench(ctypes.cast(run, ctypes.c_void_p).value or 0, values, which, courses, np.zeros(2, np.int64))
     groups, proposed = (states.at(...).groups for _ in range(2))
@@ -94,7 +94,7 @@ def _walking(problem: Problem, atlas: Atlas, states: States) -> Iterator[Walk]:
         problem.noise(states.noise),
         proposed,
         blank(),
-        np.ones((chains, cells), bool),
+        np.ones((chains, count), bool),
     )
     try:
         likelihood.evaluate(data, problem.prior.scales, bench, walk.noise, walk.cells, walk.changed)
@@ -108,6 +108,25 @@ def _walking(problem: Problem, atlas: Atlas, states: States) -> Iterator[Walk]:
 
 def _state(walk: Walk) -> States:
     return States(*walk.groups, walk.cells.points, walk.noise.points, walk.cells.log_likelihood).at(np.s_[:, None])
+
+
+def _sweep(walk: Walk, sketches: Sketches, held: bool, rng: np.random.Generator):
+    """Every move that applies, but those of the noise."""
+    prior, count, a = walk.prior, walk.changed.shape[1], np.zeros(5)
+    if not held:
+        a[0] = cells.reallocate(walk, rng)
+    if prior.unshared:
+        a[2] = clusters.shift(walk, False, rng)
+    if prior.unshared < walk.atlas.size:
+        a[3] = clusters.shift(walk, True, rng)
+    if len(prior.spreads):
+        a[1] = cells.nudge(walk, rng)
+        clusters.recentre(prior, walk.groups, walk.cells.points, rng)
+        clusters.shift(walk, False, rng)
+    if prior.unshared and not held:
+        tries = min(3.0, 100 / count) if len(sketches.labels) else 0.0
+        a[4] = jumps.jump(walk, sketches, tries, 4 + count // 3, rng)
+    return a
 
 
 def advance(
@@ -125,11 +144,13 @@ def advance(
 ) -> Run:
     """Some `draws`, so many sweeps `apart`. Clusters that are `held` keep their cells."""
     with _walking(problem, atlas, states) as walk:
-        spare, steps, found, accepted = problem.noise(states.noise), steps.copy(), [], np.zeros(len(sweep.MOVES))
+        spare, steps, found, accepted = problem.noise(states.noise), steps.copy(), [], np.zeros(5)
         for _ in range(draws):
-            accepted += sweep.sweep(walk, sketches, spare, steps, apart, 0.2 * adapt, held, rng)
+            for _ in range(apart):
+                accepted += _sweep(walk, sketches, held, rng)
+                noise.adjust(walk, spare, steps, 0.2 * adapt, rng)
             found.append(_state(walk))
-    return Run(joined(found, axis=1), steps, walk.bench.counts, accepted / draws)
+    return Run(joined(found, axis=1), steps, walk.bench.counts, accepted / draws / apart)
 
 
 def fit_noise(problem: Problem, atlas: Atlas, states: States, rng: np.random.Generator) -> tuple[Floats, Floats]:

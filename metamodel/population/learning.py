@@ -90,19 +90,27 @@ class Learner:
         self.main = self.accepted
         return learned._replace(states=drawn.at(np.s_[:, -1]), steps=steps), drawn
 
-    def learn(self, learned: Learned, drawn: States) -> Learned:
+    def learn(self, learned: Learned, drawn: States, search: bool) -> Learned:
         """Look for other modes and clusterings, and fit the proposals to those and to where the chains have been."""
         problem, effort, recent = self.problem, self.effort, drawn.flat()
         noise = np.median(recent.noise, axis=0)
-        recent, reference = recent.at(self.rng.permutation(len(recent.labels))[: 10 * effort.slots]), problem.noise(noise[None])
-        learned = learned._replace(charts=self._searched(problem, reference, learned.charts, recent.points))
+        recent, reference = (
+            recent.at(self.rng.permutation(len(recent.labels))[: 10 * effort.slots]),
+            problem.noise(noise[None]),
+        )
+        if search:
+            learned = learned._replace(charts=self._searched(problem, reference, learned.charts, recent.points))
         scouted = self._scouted(learned, recent, noise)
         found = joined([learned.found, scouted.at(np.s_[:, -1])])
 
         visited = joined([recent, found, scouted.at(np.s_[:, -2])])
-        visits = [one.swapaxes(0, 1) for one in (visited.points, *map(visited.of_cells, (visited.centres, visited.spreads)))]
+        visits = [
+            one.swapaxes(0, 1) for one in (visited.points, *map(visited.of_cells, (visited.centres, visited.spreads)))
+        ]
         improve = partial(atlases.improve, problem, reference, count=effort.renewed, spared=effort.modes)
-        charts = self._by_cell(lambda one: partial(improve, one, learned.charts.at(one), Visits._make(array[one] for array in visits)))
+        charts = self._by_cell(
+            lambda one: partial(improve, one, learned.charts.at(one), Visits._make(array[one] for array in visits))
+        )
         every = joined([found, recent.at(np.s_[: effort.sketches])])
         for _ in range(2):
             charts = self._trimmed(reference, charts, every)
@@ -110,11 +118,16 @@ class Learner:
         sketch = partial(scouting.sketch, problem, atlases.packed(problem, charts))
         parts = self.team(partial(sketch, every.at(one), 100, self._own()) for one in self._teams(len(every.labels)))
         sketches, evidence = _stacked([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
-        kept, chains = scouting.distinct(sketches, evidence, effort.sketches), np.arange(len(found.labels), len(evidence))
+        kept, chains = (
+            scouting.distinct(sketches, evidence, effort.sketches),
+            np.arange(len(found.labels), len(evidence)),
+        )
         chosen = np.union1d(kept[evidence[kept] > evidence[kept[0]] - NEGLIGIBLE], chains)
         lead = (evidence[kept[0]] - evidence[chains].max()) / (5 + np.sqrt(problem.cells))
         self.evidence = np.append(evidence[chains].max(), evidence[kept])
-        return Learned(charts, every.at(kept), Sketches._make(one[chosen] for one in sketches), learned.states, learned.steps, lead)
+        return Learned(
+            charts, every.at(kept), Sketches._make(one[chosen] for one in sketches), learned.states, learned.steps, lead
+        )
 
     def _own(self) -> np.random.Generator:
         return self.rng.spawn(1)[0]
@@ -140,7 +153,9 @@ class Learner:
                 f"no parameters were found that can explain cell {self.cells[cell]!r}. At the priors' medians, {why}. "
                 "Check the model, the priors and the traces' steps."
             )
-        return Charts._make(np.concatenate([new, old[:, count:]], axis=1) for new, old in zip(found, charts, strict=True))
+        return Charts._make(
+            np.concatenate([new, old[:, count:]], axis=1) for new, old in zip(found, charts, strict=True)
+        )
 
     def _relaxed(self, charts: Charts, states: States) -> tuple[States, Floats]:
         relax = partial(scouting.relaxed, self.problem, atlases.packed(self.problem, charts))
@@ -150,12 +165,20 @@ class Learner:
     def _scouted(self, learned: Learned, recent: States, noise: Floats) -> States:
         """Short runs from the best of many candidates, and from some others."""
         problem, rng, effort = self.problem, self.rng, self.effort
-        known, parents = learned.charts.at(np.s_[:, : effort.modes]), joined([recent.at(np.s_[:8]), learned.found.at(np.s_[:8])])
+        known, parents = (
+            learned.charts.at(np.s_[:, : effort.modes]),
+            joined([recent.at(np.s_[:8]), learned.found.at(np.s_[:8])]),
+        )
         parents = parents.at(rng.integers(len(parents.labels), size=effort.candidates * 3 // 4))
         fresh = scouting.dispersed(problem, known, noise, effort.candidates // 4, rng)
-        candidates, evidence = self._relaxed(learned.charts, joined([fresh, scouting.shaken(problem, known, parents, rng)]))
+        candidates, evidence = self._relaxed(
+            learned.charts, joined([fresh, scouting.shaken(problem, known, parents, rng)])
+        )
         ranks = np.geomspace(1, effort.candidates // 2, effort.scouts).astype(int) + np.arange(effort.scouts) - 1
-        starts, steps = candidates.at(np.argsort(-evidence)[ranks]), np.tile(learned.steps.mean(axis=0), (effort.scouts, 1))
+        starts, steps = (
+            candidates.at(np.argsort(-evidence)[ranks]),
+            np.tile(learned.steps.mean(axis=0), (effort.scouts, 1)),
+        )
         return self._run(learned, starts, steps, draws=4, apart=5, held=True, adapt=True)[0]
 
     def _trimmed(self, noise: Noise, charts: Charts, states: States) -> Charts:

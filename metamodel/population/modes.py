@@ -7,7 +7,7 @@ from metamodel.population.kernel.arrays import Floats, Indices, Noise
 from metamodel.population.kernel.charts import UNUSED
 from metamodel.population.problem import Problem
 
-NEWTON_STEPS = 16
+NEWTON_STEPS = 15
 APART = 2.5
 """Peaks that are closer than so many of the problem's `reach` count as one mode."""
 
@@ -34,13 +34,19 @@ def _at(problem: Problem, heights: Floats, centres: Floats, curvatures: Floats) 
 
 
 def _climbed(problem: Problem, noise: Noise, cells: Indices, starts: Floats) -> Charts:
-    """Newton's method, with the best of ten dampings at each step. The levels are the heights."""
+    """Newton's method, with the best of ten dampings at each step. The worse starts are soon given up.
+
+    The levels are the heights.
+    """
     reach, (centres, heights) = problem.reach, _best(problem, noise, cells, starts)
     charts = _at(problem, heights, centres, diagonal(np.zeros(centres.shape) + 100 / reach**2))
     dampings = diagonal(4.0 ** np.arange(-3, 7)[:, None] / np.minimum(reach, 1) ** 2)
-    for _ in range(NEWTON_STEPS):
+    for step in range(NEWTON_STEPS):
+        if step == NEWTON_STEPS // 3:
+            better = np.argsort(-charts.levels, axis=1)[:, : -(-starts.shape[1] // 2)]
+            charts = charts.at((np.arange(len(cells))[:, None], better))
         near = charts._replace(tethers=charts.tethers + reach**-2)
-        near = surveyed(problem, noise, cells, near, 0.5)._replace(tethers=charts.tethers)
+        near = surveyed(problem, noise, cells, near, rough=True)._replace(tethers=charts.tethers)
         precisions = (near.curvatures + diagonal(near.tethers))[:, :, None] + dampings
         moves = np.linalg.solve(precisions, pulls(near)[:, :, None, :, None])[..., 0]
         moves /= np.maximum(1, np.linalg.norm(moves / reach, axis=-1, keepdims=True) / 5)
@@ -64,7 +70,9 @@ def search(
         near = hints[rng.integers(len(hints), size=shape)][:, :, None] + rng.random((*shape, 1, 1)) * starts / 2
         starts[:, ::2] = near[:, ::2]
     heights = np.where(known.levels > UNUSED, _heights(problem, noise, cells, known.centres), -np.inf)
-    both = zip(_at(problem, heights, known.centres, known.curvatures), _climbed(problem, noise, cells, starts), strict=True)
+    both = zip(
+        _at(problem, heights, known.centres, known.curvatures), _climbed(problem, noise, cells, starts), strict=True
+    )
     charts = Charts._make(np.concatenate(pair, axis=1) for pair in both)
     charts = charts.at((rows, np.argsort(-charts.levels, axis=1, kind="stable")))
     close = np.linalg.norm((charts.centres[:, :, None] - charts.centres[:, None]) / reach, axis=-1) < APART

@@ -43,7 +43,7 @@ class _Tally:
     """Those since the last warm-up."""
     refinements: int = 0
     """Of the solver's tolerance."""
-    apart: int = 2
+    apart: int = 3
     sweeps: int = 0
     evaluations: int = 0
     failures: int = 0
@@ -118,7 +118,7 @@ def _next(learner: Learner, stage: _Stage, late: bool) -> _Stage:
     if problem.courses.rough and not _roughness(problem, learned.states) <= ROUGHNESS:
         tally = replace(tally, refinements=tally.refinements + 1, calm=min(tally.calm, CALM - 2), kept_rounds=0)
         learner.problem = problem.finer(1)
-    learned = learner.learn(learned, kept)
+    learned = learner.learn(learned, kept, search=tally.kept_rounds % 4 == 0)
     tally = replace(
         tally,
         stages=tally.stages + 1,
@@ -129,21 +129,38 @@ def _next(learner: Learner, stage: _Stage, late: bool) -> _Stage:
         seconds=tally.seconds + time.monotonic() - began,
     )
     import os
-    if os.environ.get("POPLOG"): print(f"{tally.seconds:.1f}", tally.calm, tally.rounds, tally.refinements, tally.sweeps, learner.main.round(2), kept.log_likelihood.sum(-1)[:, -16:].mean(1).round(), (learned.states.sizes > 0).sum(1), learner.evidence[:7].round(), flush=True)
+
+    if os.environ.get("POPLOG"):
+        print(
+            f"{tally.seconds:.1f}",
+            tally.calm,
+            tally.rounds,
+            tally.refinements,
+            tally.sweeps,
+            learner.main.round(2),
+            kept.log_likelihood.sum(-1)[:, -16:].mean(1).round(),
+            (learned.states.sizes > 0).sum(1),
+            learner.evidence[:7].round(),
+            flush=True,
+        )
     return _Stage(learned, kept, tally)
 
 
 def _round(learner: Learner, learned: Learned, kept: States, tally: _Tally) -> tuple[Learned, States, _Tally]:
-    """Add half as many draws as are kept, and drop the earliest eighth of those."""
+    """Add three quarters as many draws as are kept, and drop the earliest eighth of those."""
     count, apart = kept.labels.shape[1], tally.apart
-    parts, left = ([kept.at(np.s_[:, count // 8 :])], count // 2) if tally.kept_rounds else ([], FIRST_DRAWS)
+    parts, left = ([kept.at(np.s_[:, count // 8 :])], count * 3 // 4) if tally.kept_rounds else ([], FIRST_DRAWS)
     sweeps = tally.sweeps + left * apart
     while left:
         learned, part = learner.draw(learned, min(left, -(-STRETCH // (apart * learner.problem.cells))), apart)
         parts, left = [*parts, part], left - part.labels.shape[1]
     if (kept := joined(parts, axis=1)).labels.shape[1] > MOST_DRAWS:
         kept, apart = kept.at(np.s_[:, 1::2]), 2 * apart
-    return learned, kept, replace(tally, rounds=tally.rounds + 1, kept_rounds=tally.kept_rounds + 1, apart=apart, sweeps=sweeps)
+    return (
+        learned,
+        kept,
+        replace(tally, rounds=tally.rounds + 1, kept_rounds=tally.kept_rounds + 1, apart=apart, sweeps=sweeps),
+    )
 
 
 def _roughness(problem: Problem, states: States) -> float:

@@ -37,14 +37,20 @@ def _around(problem: Problem, states: States) -> States:
 def dispersed(problem: Problem, modes: Charts, noise: Floats, count: int, rng: np.random.Generator) -> States:
     """Starts, each with its own number of clusters, about any modes of random cells."""
     cells, size, slots = problem.cells, len(problem.names), len(problem.prior.partitions) - 1
-    labels, points, centres = np.zeros((count, cells), np.int64), np.zeros((count, cells, size)), np.zeros((count, slots, size))
+    labels, points, centres = (
+        np.zeros((count, cells), np.int64),
+        np.zeros((count, cells, size)),
+        np.zeros((count, slots, size)),
+    )
     for chain in range(count):
         seeds = rng.choice(cells, rng.integers(min(slots, cells, 6)) + 1, replace=False)
         nearest, apart = zip(*(_nearest(problem, modes, _any_mode(modes, cell, rng)) for cell in seeds), strict=True)
         labels[chain] = np.argmin(apart, axis=0) if chain % 4 else rng.integers(len(seeds), size=cells)
         points[chain] = np.array(nearest)[labels[chain], np.arange(cells)]
         centres[chain] = points[chain, seeds[0]]
-    return _around(problem, States(labels, centres, centres, points, np.tile(noise, (count, 1)), np.zeros(labels.shape)))
+    return _around(
+        problem, States(labels, centres, centres, points, np.tile(noise, (count, 1)), np.zeros(labels.shape))
+    )
 
 
 def shaken(problem: Problem, modes: Charts, states: States, rng: np.random.Generator) -> States:
@@ -60,7 +66,10 @@ def shaken(problem: Problem, modes: Charts, states: States, rng: np.random.Gener
             elif kind == 1 and other != labels[cell]:
                 labels[inside] = other
             elif kind == 2 and other != labels[cell]:
-                points[cell], labels[cell] = _nearest(problem, modes, points[labels == other].mean(axis=0))[0][cell], other
+                points[cell], labels[cell] = (
+                    _nearest(problem, modes, points[labels == other].mean(axis=0))[0][cell],
+                    other,
+                )
             elif kind == 3:
                 points[inside] = _nearest(problem, modes, _any_mode(modes, cell, rng))[0][inside]
             else:

@@ -91,7 +91,7 @@ def _collapse(
     for row in range(unshared):
         form[row, row] += 1
         form[size, row] -= centre[row]
-    return total + _eliminate(form, 0, unshared)
+    return total + _eliminate(form, np.int64(0), unshared)
 
 
 @compiled
@@ -163,7 +163,7 @@ def propose_shift(
             members[firsts[slot] * LANES : firsts[slot + 1] * LANES],
         )
         centre, spread, form = centres[slot], spreads[slot], forms[slot]
-        _carry(part, inside, centre, spread, work, points, standard, False)
+        _carry(part, inside, centre, spread, work, points, standard, np.bool_(False))
         evidence = _collapse(part, centre, spread, unshared, work, sums, form)
         for row in range(unshared):
             around[slot, row] = -form[size, row]
@@ -196,11 +196,13 @@ def propose_shift(
         _substitute(forms[-1], unshared, size, around[-1], move)
     for slot in range(len(counts)):
         if counts[slot]:
-            _substitute(forms[slot], 0, unshared, around[slot], move)
+            _substitute(forms[slot], np.int64(0), unshared, around[slot], move)
         for row in range(0 if counts[slot] else unshared, size):
             centres[slot, row] += move[row]
         inside = members[firsts[slot] * LANES : firsts[slot + 1] * LANES]
-        _carry(blocks[firsts[slot] * length :], inside, centres[slot], spreads[slot], work, standard, moved, True)
+        _carry(
+            blocks[firsts[slot] * length :], inside, centres[slot], spreads[slot], work, standard, moved, np.bool_(True)
+        )
 
 
 @compiled
@@ -210,7 +212,7 @@ def shift(walk: Walk, together: bool, rng: Generator) -> float:
     for chain in range(len(groups.labels)):
         copy_groups(proposed, groups, chain)
         points, moved = cells.points[chain], trial.points[chain]
-        propose_shift(walk.prior, walk.atlas, proposed, chain, points, moved, together, False, rng)
+        propose_shift(walk.prior, walk.atlas, proposed, chain, points, moved, together, np.bool_(False), rng)
     walk.changed[:] = True
     found, slots, taken = gains(walk), groups.centres.shape[1], 0
     for chain in range(len(found)):

@@ -16,8 +16,6 @@ from metamodel.population.kernel.cells import assign, copy_groups, draw_point, g
 
 FREEDOM = 10.0
 """Of the sketches' Student-t distributions."""
-TRIES = 4
-"""Jumps under the atlas, for each time that the model is run."""
 
 
 @inner
@@ -111,9 +109,18 @@ def _log_weight(
 
 
 @compiled
-def _try(walk: Walk, sketches: Sketches, spare: Groups, chain: int, rng: Generator) -> None:
-    """One jump of the `proposed` clusters, which is reversible under the atlas."""
-    prior, now, labels = walk.prior, walk.proposed, walk.proposed.labels[chain]
+def _try(
+    prior: Hierarchy,
+    atlas: Atlas,
+    sketches: Sketches,
+    now: Groups,
+    spare: Groups,
+    chain: int,
+    changed: Flags,
+    rng: Generator,
+) -> None:
+    """One jump to a sketch, which is reversible under the atlas."""
+    labels = now.labels[chain]
     first, index = int(rng.random() * len(labels)), int(rng.random() * len(sketches.labels))
     second = first if rng.random() < 0.25 else int(rng.random() * len(labels))
     one, other = labels[first], labels[second]
@@ -134,12 +141,63 @@ def _try(walk: Walk, sketches: Sketches, spare: Groups, chain: int, rng: Generat
             return
         if one == other:
             break
-    gain = _log_weight(prior, walk.atlas, sketches, spare, chain, (first, second), inside, True, rng)
-    gain -= _log_weight(prior, walk.atlas, sketches, now, chain, (first, second), inside, False, rng)
+    gain = _log_weight(prior, atlas, sketches, spare, chain, (first, second), inside, np.bool_(True), rng)
+    gain -= _log_weight(prior, atlas, sketches, now, chain, (first, second), inside, np.bool_(False), rng)
     if -rng.standard_exponential() < gain:
         copy_groups(now, spare, chain)
         for cell in range(len(labels)):
-            walk.changed[chain, cell] |= inside[cell]
+            changed[cell] |= inside[cell]
+
+
+@compiled
+def _detach(prior: Hierarchy, atlas: Atlas, groups: Groups, chain: int, changed: Flags, rng: Generator) -> None:
+    """A cell leaves for a cluster of its own or, if it is alone, joins another. That too is reversible under the atlas.
+
+    The lone cluster's centre is integrated out, since a draw from a wide prior would seldom come near the cell.
+    """
+    labels, centres, spreads, (work, weights) = (
+        groups.labels[chain],
+        groups.centres[chain],
+        groups.spreads[chain],
+        room(atlas),
+    )
+    cell, counts = int(rng.random() * len(labels)), sizes(labels, len(centres))
+    counts[labels[cell]] -= 1
+    alone, others = counts[labels[cell]] == 0, np.count_nonzero(counts)
+    if not 0 < others < len(centres):
+        return
+    slot, chances = labels[cell] if alone else counts.argmin(), np.full(len(centres), -math.inf)
+    middle, widths, point = centres[0].copy(), np.ones(prior.unshared), np.empty(atlas.size)
+    middle[: prior.unshared] = 0.0
+    for row in range(len(prior.spreads)):
+        if not alone:
+            spreads[slot, row] = prior.spreads[row] * abs(rng.standard_normal())
+        widths[row] = math.hypot(1.0, spreads[slot, row])
+    joined = -math.inf
+    for other in range(len(centres)):
+        if counts[other]:
+            chances[other] = math.log(counts[other] + 1) + charts.weigh(
+                atlas, cell, centres[other], spreads[other], work, weights
+            )
+            joined = np.logaddexp(joined, chances[other])
+    gain = (
+        charts.weigh(atlas, cell, middle, widths, work, weights)
+        + prior.partitions[others + 1]
+        - prior.partitions[others]
+        - joined
+    )
+    if not -rng.standard_exponential() < (-gain if alone else gain):
+        return
+    if alone:
+        for other in range(len(centres)):
+            chances[other] = math.exp(chances[other] - joined)
+        slot = charts.pick(chances, rng.random())
+    else:
+        draw_point(atlas, cell, middle, widths, work, weights, point, rng)
+        for row in range(prior.unshared):
+            spread = spreads[slot, row] if row < len(prior.spreads) else 0.0
+            centres[slot, row] = (point[row] / widths[row] + spread * rng.standard_normal()) / widths[row]
+    labels[cell], changed[cell] = slot, True
 
 
 @compiled
@@ -156,15 +214,18 @@ def redraw(atlas: Atlas, groups: Groups, changed: Flags, points: Floats, rng: Ge
 
 
 @compiled
-def jump(walk: Walk, sketches: Sketches, rng: Generator) -> float:
-    """Returns the share of chains that jumped."""
+def jump(walk: Walk, sketches: Sketches, tries: float, count: int, rng: Generator) -> float:
+    """Take `count` steps under the atlas, of which about so many are `tries` of a sketch, and accept them as one."""
     groups, proposed, changed, taken = walk.groups, walk.proposed, walk.changed, 0
     spare = Groups(groups.labels.copy(), groups.centres.copy(), groups.spreads.copy())
     changed[:] = False
     for chain in range(len(changed)):
         copy_groups(proposed, groups, chain)
-        for _ in range(TRIES):
-            _try(walk, sketches, spare, chain, rng)
+        for _ in range(count):
+            if rng.random() * count < tries:
+                _try(walk.prior, walk.atlas, sketches, proposed, spare, chain, changed[chain], rng)
+            else:
+                _detach(walk.prior, walk.atlas, proposed, chain, changed[chain], rng)
     redraw(walk.atlas, proposed, changed, walk.trial.points, rng)
     found = gains(walk)
     for chain in range(len(changed)):

@@ -1,4 +1,4 @@
-"""All the moves in turn, and what warm-up asks of the atlas."""
+"""What learning asks of the atlas, with no run of the model."""
 
 import math
 
@@ -7,35 +7,10 @@ from numpy.random import Generator
 
 from metamodel.compiled import compiled
 from metamodel.population.kernel import charts
-from metamodel.population.kernel.arrays import Atlas, Floats, Groups, Hierarchy, Indices, Noise, Sketches, Walk
-from metamodel.population.kernel.cells import assign, draw_point, nudge, reallocate, room, sizes
-from metamodel.population.kernel.clusters import propose_shift, recentre, shift
-from metamodel.population.kernel.jumps import flatten, jump
-from metamodel.population.kernel.noise import adjust
-
-MOVES = ("reallocate", "nudge", "shift", "shared", "jump")
-
-
-@compiled
-def sweep(
-    walk: Walk, sketches: Sketches, spare: Noise, steps: Floats, count: int, rate: float, held: bool, rng: Generator
-) -> Floats:
-    """Do `count` sweeps, and give the share accepted of each of the `MOVES`. `held` clusters keep their cells."""
-    prior, accepted = walk.prior, np.zeros(5)
-    for _ in range(count):
-        if not held:
-            accepted[0] += reallocate(walk, rng)
-        if len(prior.spreads):
-            accepted[1] += nudge(walk, rng)
-            recentre(prior, walk.groups, walk.cells.points, rng)
-        if prior.unshared:
-            accepted[2] += shift(walk, False, rng)
-        if prior.unshared < walk.atlas.size:
-            accepted[3] += shift(walk, True, rng)
-        if prior.unshared and len(sketches.labels) and not held:
-            accepted[4] += jump(walk, sketches, rng)
-        adjust(walk, spare, steps, rate, rng)
-    return accepted / count
+from metamodel.population.kernel.arrays import Atlas, Floats, Groups, Hierarchy, Indices
+from metamodel.population.kernel.cells import assign, draw_point, room, sizes
+from metamodel.population.kernel.clusters import propose_shift, recentre
+from metamodel.population.kernel.jumps import flatten
 
 
 @compiled
@@ -57,7 +32,7 @@ def wander(
             groups.labels[chain : chain + 1], groups.centres[chain : chain + 1], groups.spreads[chain : chain + 1]
         )
         for draw in range(count):
-            propose_shift(prior, atlas, groups, chain, own, moved, False, True, rng)
+            propose_shift(prior, atlas, groups, chain, own, moved, np.bool_(False), np.bool_(True), rng)
             for cell in range(len(labels)):
                 means[chain] += charts.weigh(atlas, cell, centres[labels[cell]], spreads[labels[cell]], work, weights)
                 slot = labels[cell]
