@@ -123,20 +123,6 @@ def _next(learner: Learner, stage: _Stage | None, start: Learned | None, warm_up
     if done > 1 and problem.courses.rough and not _roughness(problem, learned.states) <= ROUGHNESS:
         done, level = min(done, warm_up), level + 1
     seconds = time.monotonic() - began + (stage.seconds if stage else 0.0)
-    import os
-
-    if os.environ.get("POPLOG"):
-        print(
-            f"{seconds:.1f}",
-            done,
-            level,
-            sweeps,
-            learner.accepted.round(2),
-            kept.log_likelihood.sum(-1)[:, -16:].mean(1).round(),
-            (learned.states.sizes > 0).sum(1),
-            getattr(learner, "evidence", np.zeros(0))[:8].round(),
-            flush=True,
-        )
     return _Stage(learned, kept, np.array([done, level, apart, sweeps, *(counts + learner.counts)]), seconds)
 
 
