@@ -29,6 +29,25 @@ if TYPE_CHECKING:
 WRITES = ("parameters.csv", "conflicts.csv", "predictions.csv", "posterior.nc")
 """The tables and files of `Fit.results`, besides those in ``updated/``."""
 QUANTILES = {"q05": 0.05, "q50": 0.5, "q95": 0.95}
+EVENLY = (np.arange(20_000) + 0.5) / 20_000
+"""The shares of a prior whose quantiles stand for its draws."""
+
+
+def summary(values: Floats, logs: Floats, prefix: str = "") -> dict[str, Any]:
+    """The columns of a table of parameters, given draws along the first axis, and their log10 or NaN."""
+    own = {"mean": values.mean(axis=0), "sd": values.std(axis=0)}
+    own |= dict(zip(QUANTILES, np.quantile(values, [*QUANTILES.values()], axis=0), strict=True))
+    own |= {"log10_mean": logs.mean(axis=0), "log10_sd": logs.std(axis=0)}
+    return {prefix + key: column for key, column in own.items()}
+
+
+def evenly(count: int | None, total: int, *, repeat: bool = False) -> np.typing.NDArray[np.int64]:
+    """The rows of `count` draws, or of all, evenly spread. There are more than the `total` only if they may `repeat`."""
+    if not (count is None or (isinstance(count, int | np.integer) and count > 0)):
+        raise InputError(f"expected a number of draws, but got {count!r:.40}. Give a whole number above 0.")
+    if repeat and count and count > total:
+        return np.arange(count) * total // count
+    return np.linspace(0, total - 1, min(count or total, total)).astype(int)
 
 
 class Fit:
@@ -57,9 +76,7 @@ class Fit:
 
     def draws(self, count: int | None = None) -> pd.DataFrame:
         """Joint draws of the free parameters: all of them, or `count` that are evenly spread over the runs."""
-        if not (count is None or (isinstance(count, int | np.integer) and count > 0)):
-            raise InputError(f"expected a number of draws, but got {count!r:.40}. Give a whole number above 0.")
-        rows = np.linspace(0, len(self.points) - 1, min(count or len(self.points), len(self.points))).astype(int)
+        rows = evenly(count, len(self.points))
         return pd.DataFrame(self.space.natural(self.points[rows]), columns=list(self.space.names))
 
     def parameters(self) -> pd.DataFrame:
@@ -69,14 +86,10 @@ class Fit:
     @cached_property
     def _parameters(self) -> pd.DataFrame:
         space, (rhat, effective) = self.space, self.sample.convergence
-        evenly = space.quantile((np.arange(20_000)[:, None] + np.full(len(space), 0.5)) / 20_000)
+        before = space.quantile(np.tile(EVENLY[:, None], len(space)))
         table: dict[str, Any] = {"parameter": space.names}
-        for prefix, points in (("", self.points), ("before_", evenly)):
-            values, logs = space.natural(points), np.where(space.logarithmic, points, np.nan)
-            own = {"mean": values.mean(axis=0), "sd": values.std(axis=0)}
-            own |= dict(zip(QUANTILES, np.quantile(values, [*QUANTILES.values()], axis=0), strict=True))
-            own |= {"log10_mean": logs.mean(axis=0), "log10_sd": logs.std(axis=0)}
-            table |= {prefix + key: column for key, column in own.items()}
+        for prefix, points in (("", self.points), ("before_", before)):
+            table |= summary(space.natural(points), np.where(space.logarithmic, points, np.nan), prefix)
         units = [self.calibration.declared[name].unit or "" for name in space.names]
         table |= {"unit": units, "r_hat": rhat[:-1], "effective_draws": effective[:-1]}
         return marked(pd.DataFrame(table), self.failure)

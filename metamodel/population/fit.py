@@ -6,10 +6,19 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from metamodel.diagnostics import Diagnostic, failure_of
+import pandas as pd
+
+from metamodel.diagnostics import Diagnostic, failure_of, marked
+from metamodel.population import labels, tables
+from metamodel.population.chains import States
 from metamodel.population.draws import Draws
+from metamodel.population.kernel.arrays import Indices
+from metamodel.population.members import Member
 
 if TYPE_CHECKING:
+    import xarray as xr
+
+    from metamodel.backpropagation import Updated
     from metamodel.population.population import Population
 
 
@@ -28,3 +37,96 @@ class PopulationFit:
     def failure(self) -> str:
         """A sentence that names the diagnostics that failed. Empty if none did."""
         return failure_of(self.diagnostics)
+
+    @cached_property
+    def states(self) -> States:
+        """The draws of all chains along one axis, in the sampler's coordinates and with its arbitrary labels."""
+        return self.sample.states.flat()
+
+    @cached_property
+    def sizes(self) -> Indices:
+        """By draw and slot of the `states`, the number of cells."""
+        return self.states.sizes
+
+    @cached_property
+    def clustering(self) -> labels.Clustering:
+        """The clusters that all tables speak of, and how those of each of the `states` match them."""
+        return labels.clustering(self.states.labels)
+
+    def rows(self, *levels: str) -> dict[str, int]:
+        """Where the `states` have each free parameter, or each of some `levels`. They are in the model's order."""
+        own, names = self.population.levels, self.sample.problem.names
+        free = [name for name in self.population.declared if name in own]
+        return {name: names.index(name) for name in free if not levels or own[name] in levels}
+
+    def cells(self) -> pd.DataFrame:
+        """Each cell's cluster, the probability that it belongs there, and its median of each free parameter."""
+        return marked(tables.cells(self), self.failure)
+
+    def memberships(self) -> pd.DataFrame:
+        """Each cell's probability of being in each cluster, or in `another` that some draws have."""
+        names = [*(f"cluster {index + 1}" for index in range(self.clustering.count)), "another"]
+        shares = dict(zip(names, self.clustering.memberships.T, strict=True))
+        return marked(pd.DataFrame({"cell": list(self.sample.cells)} | shares), self.failure)
+
+    def together(self) -> pd.DataFrame:
+        """The probability that two cells are in one cluster. The index and the columns are the cells."""
+        cells = pd.Index(self.sample.cells, name="cell")
+        return marked(pd.DataFrame(labels.together(self.states.labels), cells, list(cells)), self.failure)
+
+    def clusters(self) -> pd.DataFrame:
+        """Each cluster's number of cells, weight, probability of being distinct, and medians. Spare ones are `empty`."""
+        return marked(tables.clusters(self), self.failure)
+
+    def cluster_counts(self) -> pd.DataFrame:
+        """The probability of each number of clusters that have cells."""
+        return marked(tables.cluster_counts(self), self.failure)
+
+    def parameters(self) -> pd.DataFrame:
+        """After and before, by `level`: shared parameters, the noise, clusters' medians and spreads, and cells."""
+        return self._parameters.copy()
+
+    @cached_property
+    def _parameters(self) -> pd.DataFrame:
+        return marked(tables.parameters(self), self.failure)
+
+    def draws(
+        self,
+        count: int | None = None,
+        cell: str | int | None = None,
+        cluster: int | None = None,
+        *,
+        medians: bool = False,
+        seed: int = 0,
+    ) -> pd.DataFrame:
+        """Joint draws of the free parameters of a new cell: of the population, or of one `cluster`.
+
+        With `medians` they are that cluster's medians, and with `cell` those of the observed cell of that name.
+        """
+        draws = Member(self, cell, cluster, medians).draws(count, seed)
+        draws.attrs = {"failure": self.failure} if self.failure else {}
+        return draws
+
+    def updated(
+        self, draws: int = 1000, cell: str | int | None = None, cluster: int | None = None, *, medians: bool = False
+    ) -> Updated:
+        """The model at one representative draw, with draws of its own parameters, for whichever `draws` would give."""
+        return Member(self, cell, cluster, medians).updated(draws)
+
+    def to_datatree(self) -> xr.DataTree:
+        """ArviZ's groups. Clusters are numbered as in the tables, and are NaN in draws where they are not distinct."""
+        from metamodel.population.datatree import datatree
+
+        return datatree(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """An executor belongs to its process, and changes no result. The `states` would be a second copy."""
+        kept = {key: value for key, value in vars(self).items() if key != "states"}
+        return kept | {"options": {key: value for key, value in self.options.items() if key != "executor"}}
+
+    def __repr__(self) -> str:
+        from metamodel.report.wording import counted
+
+        size = f"{counted(len(self.sample.cells), 'cell')} in {counted(self.clustering.count, 'cluster')}"
+        verdict = self.failure or "Diagnostics passed."
+        return f"<PopulationFit of {self.population.model.name}: {size}, {len(self.sizes):,} draws. {verdict}>"
