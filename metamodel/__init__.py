@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from metamodel.networks import Switch as Switch
     from metamodel.networks import Variable as Variable
     from metamodel.petab import read_petab as read_petab
+    from metamodel.population.comparison import compare_models as compare_models
     from metamodel.population.fit import PopulationFit as PopulationFit
     from metamodel.population.population import Population as Population
     from metamodel.population.traces import Traces as Traces
@@ -70,6 +71,7 @@ _NAMES = {
     "input_models.table": "TableModel",
     "networks": "Clock Network Switch Variable",
     "petab": "read_petab",
+    "population.comparison": "compare_models",
     "population.fit": "PopulationFit",
     "population.population": "Population",
     "population.traces": "Traces",

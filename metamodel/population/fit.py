@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -19,7 +20,11 @@ if TYPE_CHECKING:
     import xarray as xr
 
     from metamodel.backpropagation import Updated
+    from metamodel.files.outcome import Results
+    from metamodel.population.loo import Loo
     from metamodel.population.population import Population
+    from metamodel.population.predictive import PopulationPredictive
+    from metamodel.report import Section
 
 
 class PopulationFit:
@@ -75,7 +80,7 @@ class PopulationFit:
         return marked(pd.DataFrame(labels.together(self.states.labels), cells, list(cells)), self.failure)
 
     def clusters(self) -> pd.DataFrame:
-        """Each cluster's number of cells, weight, probability of being distinct, and medians. Spare ones are `empty`."""
+        """Each cluster's cells, weight, probability of being distinct, and medians. A spare one is `empty`."""
         return marked(tables.clusters(self), self.failure)
 
     def cluster_counts(self) -> pd.DataFrame:
@@ -113,11 +118,55 @@ class PopulationFit:
         """The model at one representative draw, with draws of its own parameters, for whichever `draws` would give."""
         return Member(self, cell, cluster, medians).updated(draws)
 
+    def loo(self, leave_out: str = "point", **options: int) -> Loo:
+        """How well each "point", or each "cell", is predicted from the rest. The options are in `LooOptions`."""
+        from metamodel.population.loo import loo
+
+        return loo(self, leave_out=leave_out, **options)
+
     def to_datatree(self) -> xr.DataTree:
         """ArviZ's groups. Clusters are numbered as in the tables, and are NaN in draws where they are not distinct."""
         from metamodel.population.datatree import datatree
 
         return datatree(self)
+
+    def predictive(self, draws: int | None = None, seed: int = 0) -> PopulationPredictive:
+        """Posterior predictive bands for each value, and the error of each cell and channel."""
+        from metamodel.population.predictive import PopulationPredictive
+
+        return PopulationPredictive(self, draws, seed)
+
+    def identifiability(self) -> pd.DataFrame:
+        """Whether the traces alone determine each parameter, or only a combination with others, or neither."""
+        from metamodel.population.identifiability import identifiability_table
+
+        return identifiability_table(self)
+
+    def conflicts(self, level: float = 0.05) -> pd.DataFrame:
+        """Each prior, tested against the data, worst first. The chance of any false alarm is at most `level`."""
+        from metamodel.population.conflicts import conflict_table
+
+        return conflict_table(self, level)
+
+    def estimate(self, cells: Sequence[str] | None = None, seed: int = 0) -> pd.DataFrame:
+        """Least squares by differential evolution, for each of some `cells` on its own; by default for up to 12."""
+        from metamodel.population.estimate import estimates
+
+        return estimates(self.population, cells, seed)
+
+    def results(self, sections: Sequence[Section] = ()) -> Results:
+        """All that `save` writes. The given `sections` come after the standard ones."""
+        from metamodel.population.results import population_results
+
+        return population_results(self, sections)
+
+    def save(self, folder: str | Path, sections: Sequence[Section] = ()) -> None:
+        """Replace the results in `folder`, all of them or none."""
+        self.results(sections).save(folder, self.options.get("seed", 0))
+
+    def report(self, path: str | Path, sections: Sequence[Section] = ()) -> None:
+        """Write the report alone, as one HTML file."""
+        self.results(sections).report(path)
 
     def __getstate__(self) -> dict[str, Any]:
         """An executor belongs to its process, and changes no result. The `states` would be a second copy."""

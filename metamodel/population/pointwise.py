@@ -6,7 +6,7 @@ time, so `Cell` serves where a whole array would be too large.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -54,9 +54,15 @@ class Cell:
 
     def log_likelihood(self, points: Floats, rows: Indices) -> Floats:
         """Of the whole cell at each point, under those `rows` of the noise."""
+        return self.scores(points, rows, ())[:, 0]
+
+    def scores(self, points: Floats, rows: Indices, variants: Sequence[Cell]) -> Floats:
+        """The `log_likelihood` as a column, then those of `variants` with other noise or with values left out."""
 
         def scored(part: slice, courses: Floats) -> Floats:
-            return likelihood.score(self.data, self.noise, rows[part], np.zeros(len(courses), np.int64), courses)
+            first = np.zeros(len(courses), np.int64)
+            each = [likelihood.score(one.data, one.noise, rows[part], first, courses) for one in (self, *variants)]
+            return np.column_stack(each)
 
         return self._by_batch(points, scored)
 
