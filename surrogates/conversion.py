@@ -23,11 +23,12 @@ def convert(
     seed: int = 0,
     **origin: Any,
 ) -> Any:
-    """The surrogate of a model that runs, or of a posterior: a `Fit`, a table of draws, or an ArviZ file.
+    """The surrogate of a model that runs, or of a posterior: a fit, a table of draws, or an ArviZ file.
 
     It is the simplest `kind` whose error on held-out runs is within the `tolerance`, a share of each output's range.
     `runs` and `seconds` limit the runs of the model. `ranges` are those of inputs and of fixed parameters that are to
     vary; a metamodel finds them from a pilot. A posterior also takes a `model`, its `priors` and a `name`.
+    A `PopulationFit` stands for a new cell, and takes the `cluster`, `cell` and `medians` of its `draws`.
 
     >>> from metamodel import Function, Uniform
     >>> line = Function("line", lambda a: 2 * a + 1, parameters={"a": Uniform(0, 1)}, outputs=["y"])

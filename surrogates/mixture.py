@@ -17,6 +17,8 @@ from metamodel.errors import InputError, at, unknown
 from metamodel.formulas import Formula, Name, Source
 from metamodel.input_models.parts import Parameter
 from metamodel.input_models.simulator import Simulator
+from metamodel.population.fit import PopulationFit
+from metamodel.population.members import Member
 from metamodel.priors import Prior, as_prior
 from metamodel.priors.base import Floats
 from metamodel.sampling.agreement import agreement, convergence
@@ -102,19 +104,27 @@ def from_draws(
     model: Simulator | None = None,
     priors: Mapping[str, Any] | None = None,
     name: str | None = None,
+    cell: str | int | None = None,
+    cluster: int | None = None,
+    medians: bool = False,
     seed: int = 0,
 ) -> Surrogate:
-    """A surrogate that has a posterior: of a `Fit`, a `Posterior`, a DataFrame, or an ArviZ object or file.
+    """A surrogate that has a posterior: of a fit, a `Posterior`, a DataFrame, or an ArviZ object or file.
 
     `priors` are those under which the draws were made, and a vector's holds for each element. They, and the free
-    parameters of a `model`, also choose the variables.
+    parameters of a `model`, also choose the variables. `cell`, `cluster` and `medians` are as in `PopulationFit.draws`.
     """
     from metamodel.conversion.declared import Declared
     from metamodel.conversion.surrogate import Surrogate
 
-    if isinstance(source, Fit):
-        if model is not None or priors is not None:
-            raise InputError("a fit knows its model and its priors. Leave 'model' and 'priors' out.")
+    if isinstance(source, Fit | PopulationFit) and (model is not None or priors is not None):
+        raise InputError("a fit knows its model and its priors. Leave 'model' and 'priors' out.")
+    if isinstance(source, PopulationFit):
+        source = Member(source, cell, cluster, medians)
+        model = source.model
+    elif cell is not None or cluster is not None or medians:
+        raise InputError("only the fit of a population has cells and clusters. Leave those options out.")
+    elif isinstance(source, Fit):
         model = source.calibration.model
         model = model._with_parameters({key: source.calibration.declared[key] for key in model.parameters})
     elif not (model is None or isinstance(model, Simulator)):

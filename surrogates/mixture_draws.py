@@ -15,11 +15,12 @@ from metamodel.calibration import Fit
 from metamodel.diagnostics import Diagnostic
 from metamodel.errors import InputError, at
 from metamodel.inference import Posterior
+from metamodel.population.members import Member
 from metamodel.priors import Normal, Prior
 from metamodel.priors.base import Floats
 from surrogates.mixture_tails import redrawn
 
-POSTERIOR_DRAWS = 4000
+POSTERIOR_DRAWS, NEW_CELLS = 4000, 12_000
 BOOKKEEPING = re.compile(r"\.?(chain|draw|iteration)|.*__|diagnostics|Unnamed: \d+")
 """Columns that samplers and tables add."""
 
@@ -41,6 +42,10 @@ def read_draws(source: Any, model: str | None, rng: np.random.Generator) -> Draw
     """The variables of the `model` of that name, if there is one, go without its name."""
     if isinstance(source, Fit):
         return _of_fit(source, rng)
+    if isinstance(source, Member):
+        table = source.own_draws(NEW_CELLS, int(rng.integers(2**32)))
+        values = {str(name): column.to_numpy()[None] for name, column in table.items()}
+        return Draws(source.fit.population.model.name, values, list(source.fit.diagnostics), sampled=True)
     if isinstance(source, Posterior):
         return _of_posterior(source, model, rng)
     if isinstance(source, pd.DataFrame):

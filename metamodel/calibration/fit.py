@@ -42,7 +42,7 @@ def summary(values: Floats, logs: Floats, prefix: str = "") -> dict[str, Any]:
 
 
 def evenly(count: int | None, total: int, *, repeat: bool = False) -> np.typing.NDArray[np.int64]:
-    """The rows of `count` draws, or of all, evenly spread. There are more than the `total` only if they may `repeat`."""
+    """The rows of `count` draws, or of all, evenly spread. They exceed the `total` only if they may `repeat`."""
     if not (count is None or (isinstance(count, int | np.integer) and count > 0)):
         raise InputError(f"expected a number of draws, but got {count!r:.40}. Give a whole number above 0.")
     if repeat and count and count > total:

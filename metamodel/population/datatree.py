@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
 
-from metamodel.files.netcdf import tree_of
+from metamodel.files.netcdf import MAX_VALUES, tree_of
+from metamodel.population.pointwise import log_likelihoods
 from metamodel.population.quantities import of_all, of_cells, of_clusters
 
 if TYPE_CHECKING:
@@ -41,8 +43,13 @@ def datatree(fit: PopulationFit) -> xr.DataTree:
         "channel": ("point", np.array(channels)[owners % len(channels)]),
         "time": ("point", np.concatenate([one.times for one in series])),
     }
+    step = -(-len(fit.sizes) * len(owners) // MAX_VALUES)
+    thinned = type(fit)(fit.population, replace(sample, states=sample.states.at(np.s_[:, ::step])), fit.options)
+    terms = log_likelihoods(thinned, len(fit.sizes))[0].reshape(shape[0], -1, len(owners))
+    some = every | {"draw": every["draw"][::step]}
     groups = {
         "posterior": xr.Dataset(posterior, every | cells | {"cluster": np.arange(found.count) + 1}),
+        "log_likelihood": xr.Dataset({"traces": ((*every, "point"), terms)}, some | points),
         "observed_data": xr.Dataset({"traces": ("point", sample.problem.data.observed)}, points),
         "sample_stats": xr.Dataset({"loglik": by_draw(fit.states.log_likelihood.sum(axis=1))}, every),
     }

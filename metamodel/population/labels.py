@@ -1,6 +1,6 @@
 """One clustering that stands for all draws, and each draw's clusters matched to it."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,8 @@ STRAYS = 0.1
 """A cluster that has taken in another counts as merged if the newcomers are more than this share of it."""
 
 
-class Clustering(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Clustering:
     """Clusters count from 0, in the order of their first cells. Draws are those of all chains, along one axis."""
 
     reference: Indices
@@ -46,7 +47,7 @@ def in_order(labels: Indices) -> tuple[Indices, Indices]:
 
 
 def clustering(labels: Indices) -> Clustering:
-    """From `labels` by draw and cell. The draw of least loss is noisy, so cells then move to their likeliest cluster."""
+    """From `labels` by draw and cell. Any one draw is noisy, so cells then move to their likeliest cluster."""
     labels, order = in_order(labels)
     found = _matched(least_loss(labels), labels, order)
     for _ in range(10):
@@ -89,7 +90,7 @@ def _losses(many: Indices, few: Indices) -> Floats:
         own, starts = _members(many[start : start + BLOCK])
         joint = np.add.reduceat(summed(own @ others.T, starts), other_starts, axis=1)
         parts.append(summed(own.sum(axis=1), starts)[:, None] - 2 * joint)
-    return np.concatenate(parts) + summed(others.sum(axis=1), other_starts)
+    return np.asarray(np.concatenate(parts) + summed(others.sum(axis=1), other_starts))
 
 
 def _matched(reference: Indices, labels: Indices, order: Indices) -> Clustering:

@@ -8,10 +8,12 @@ import numpy as np
 import pandas as pd
 
 from metamodel.calibration.fit import evenly
+from metamodel.diagnostics import marked
 from metamodel.errors import InputError, unknown
 from metamodel.input_models.parts import Parameter
 from metamodel.population.kernel.arrays import Floats, Indices
 from metamodel.population.labels import in_order
+from metamodel.population.quantities import described, natural, prior_coordinates, unit_of
 
 if TYPE_CHECKING:
     from metamodel.backpropagation import Updated
@@ -20,7 +22,7 @@ if TYPE_CHECKING:
 
 
 def weights(fit: PopulationFit) -> Floats:
-    """By draw and slot, the mean Dirichlet weight, which is a new cell's chance to join. Empty clusters get the rest."""
+    """By draw and slot, the mean Dirichlet weight, which is a new cell's chance to join. Empty ones get the rest."""
     sizes, totals = fit.sizes, fit.sample.problem.prior.totals
     each = totals @ (1 / (len(fit.sample.cells) + np.arange(totals.shape[1])))
     return np.asarray((sizes + 1) * (sizes > 0) * each[(sizes > 0).sum(axis=1), None])
@@ -86,7 +88,8 @@ class Member:
     @property
     def known(self) -> dict[str, float]:
         """The parameters that cells bring: an observed cell's own, or else the lower median of the cells that count."""
-        population, courses, reference = self.fit.population, self.fit.sample.problem.courses, self.fit.clustering[0]
+        population, courses = self.fit.population, self.fit.sample.problem.courses
+        reference = self.fit.clustering.reference
         cells = np.arange(len(reference)) if self.cluster is None else np.flatnonzero(reference == self.cluster)
         middle = np.quantile(courses.fixed[cells if self.cell is None else [self.cell]], 0.5, axis=0, method="lower")
         values = dict(zip(courses.likelihoods[0].parameters, middle.tolist(), strict=True))
@@ -117,11 +120,11 @@ class Member:
     def updated(self, count: int) -> Updated:
         """See `PopulationFit.updated`."""
         from metamodel.backpropagation import Updated
-        from metamodel.backpropagation.updating import representative
-        from metamodel.diagnostics import marked
+        from metamodel.inference.representative import representative
 
         fit, chosen, every = self.fit, self.own_draws(count), self.own_draws(None)
-        logarithmic = [bool(fit.sample.problem.prior.scales.logarithmic[fit.rows()[name]]) for name in every]
+        logarithmic = fit.sample.problem.prior.scales.logarithmic[[fit.rows()[str(name)] for name in every]]
+        every = every.sample(frac=1, random_state=0)
         best = every.iloc[representative(np.log(every.to_numpy(), out=every.to_numpy(copy=True), where=logarithmic))]
         values: dict[str, float | str] = {str(name): float(value) for name, value in best.items()}
         table = marked(self._table(every), fit.failure).assign(time=np.nan)
@@ -129,9 +132,6 @@ class Member:
         return Updated(self.model.updated(values), values, chosen, table, {}, (), fit.failure)
 
     def _table(self, draws: pd.DataFrame) -> pd.DataFrame:
-        from metamodel.population.quantities import natural, prior_coordinates, unit_of
-        from metamodel.population.tables import described
-
         prior, rows = self.fit.sample.problem.prior, []
         for name in map(str, draws):
             row = self.fit.rows()[name]

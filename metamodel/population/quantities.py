@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy.special import ndtri
 
-from metamodel.calibration.fit import EVENLY
+from metamodel.calibration.fit import EVENLY, summary
 from metamodel.population.kernel import arrays
 from metamodel.population.kernel.arrays import Flags, Floats, Hierarchy, Scales
 from metamodel.population.kernel.likelihood import naturals
@@ -34,6 +34,12 @@ def natural(scales: Scales, row: int, points: Floats) -> Floats:
     """The values of one parameter at any array of its coordinates."""
     own = Scales._make(array[row : row + 1].copy() for array in scales)
     return naturals(own, np.array(points, dtype=float, order="C").reshape(-1, 1)).reshape(points.shape)
+
+
+def described(values: Floats, logarithmic: bool, prefix: str = "") -> dict[str, Any]:
+    """The `summary` of draws along the first axis."""
+    with np.errstate(all="ignore"):
+        return summary(values, np.log10(values) if logarithmic else np.full(values.shape, np.nan), prefix)
 
 
 def prior_coordinates(prior: Hierarchy, row: int) -> tuple[Floats, Floats, Floats]:

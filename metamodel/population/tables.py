@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from metamodel.calibration.fit import summary
 from metamodel.population.kernel.arrays import Floats
 from metamodel.population.members import weights
-from metamodel.population.quantities import Quantity, of_all, of_cells, of_clusters
+from metamodel.population.quantities import Quantity, described, of_all, of_cells, of_clusters
 from metamodel.sampling.agreement import convergence
 from metamodel.sampling.population import thinned
 
@@ -58,12 +57,6 @@ def cluster_counts(fit: PopulationFit) -> pd.DataFrame:
     most = min(len(fit.sample.problem.prior.partitions) - 1, len(fit.sample.cells))
     shares = np.bincount(occupied, minlength=most + 1)[1:] / len(occupied)
     return pd.DataFrame({"clusters": np.arange(most) + 1, "probability": shares})
-
-
-def described(values: Floats, logarithmic: bool, prefix: str = "") -> dict[str, Any]:
-    """The `summary` of draws along the first axis."""
-    with np.errstate(all="ignore"):
-        return summary(values, np.log10(values) if logarithmic else np.full(values.shape, np.nan), prefix)
 
 
 def agreement_of(values: Floats, chains: int) -> tuple[float, float]:
