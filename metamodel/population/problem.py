@@ -113,7 +113,7 @@ def data_of(
         wanted: dict[int, tuple[str, Prior | float | Floats]] = {}
         if sd is None:
             wanted[arrays.SD] = f"{channel}.sd", LogNormal((float(values.std()) or 1.0) / 10, 2.5)
-            wanted[arrays.LIKENESS] = f"{channel}.sd_likeness", LogNormal(5, 1.5)
+            wanted[arrays.LIKENESS] = f"{channel}.sd_likeness", LogNormal(5, 1.5, upper=1e4)
         else:
             wanted[arrays.SD] = "sd" if one_sd else f"{channel}.sd", sd
         if correlated:
