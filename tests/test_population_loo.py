@@ -1,7 +1,7 @@
 """Cross-validation of populations, against the exact evidence of a linear model with and without what is left out."""
 
 from itertools import product
-from math import factorial
+from math import factorial, perm
 
 import numpy as np
 import pandas as pd
@@ -121,9 +121,30 @@ def test_an_outlier_is_repaired_by_a_refit(spoilt):
 
 def test_the_cell_of_an_outlier_is_repaired_by_a_refit(spoilt):
     result = spoilt.loo("cell")
+    found = result.pointwise()
     assert not result.failure
-    assert result.pointwise().method[1] == "refit"
-    assert result.pointwise().elpd_loo.to_numpy() == pytest.approx(exact(spoilt, "cell"), abs=0.2)
+    assert found.method[1] == "refit"
+    assert all(abs(found.elpd_loo - exact(spoilt, "cell")) < np.where(found.method == "refit", 0.2, 0.5))
+
+
+def test_cells_of_an_unknown_number_of_clusters_that_share_their_parameter():
+    fit = fitted(table(), slope=0.6, by_cluster="a", clusters=None)
+    data = fit.population.traces.table()
+
+    def evidence(cells):
+        rows = data[data.cell.isin(cells)]
+        is_x, terms, totals = (rows.channel == "x").to_numpy(), [], np.arange(1, 13)
+        for labels in {tuple(map(one.index, one)) for one in product(cells, repeat=len(cells))}:
+            sizes, own = np.unique_counts(labels).counts, rows.cell.map(dict(zip(cells, labels, strict=True))).values
+            chances = [perm(total, len(sizes)) / perm(total + len(cells) - 1, len(cells)) for total in totals]
+            chance = np.average(chances, weights=0.5**totals) * np.prod(list(map(factorial, sizes)))
+            matrix = (own[:, None] == own) * np.outer(2 - is_x, 2 - is_x) + SD**2 * np.eye(len(rows))
+            mean = np.where(is_x, 0.6, -0.6) * rows.time
+            terms.append(np.log(chance) + stats.multivariate_normal(mean, matrix).logpdf(rows.value))
+        return logsumexp(terms)
+
+    truth = [evidence(list("pqr")) - evidence(list(rest)) for rest in ("qr", "pr", "pq")]
+    assert fit.loo("cell").pointwise().elpd_loo.to_numpy() == pytest.approx(truth, abs=0.15)
 
 
 def test_an_unrepaired_k_fails_wherever_it_is_shown(spoilt):

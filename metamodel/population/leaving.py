@@ -5,7 +5,7 @@ from itertools import batched
 
 import numpy as np
 import pandas as pd
-from scipy.special import logsumexp
+from scipy.special import expit, logsumexp
 
 from metamodel.population import refits
 from metamodel.population.chains import States
@@ -31,7 +31,8 @@ class Leaving:
         self.states, self.chains = _thinned(drawn.states, draws), len(drawn.states.labels)
         self.count = len(self.states.labels)
         self.efficiency = min(1.0, float(drawn.convergence[1].mean()) / self.count)
-        self.good_k = min(0.7, 1 - 1 / float(np.log10(self.count)))
+        self.most_tries = MOST_TRIES if all(check.passed for check in drawn.diagnostics) else AT_ONCE
+        self.good_k = min(0.7, round(1 - 1 / float(np.log10(self.count)), 2))
 
     def _smoothed(self, logs: Floats, method: str) -> pd.DataFrame:
         """Pareto-smoothed importance sampling, from log likelihoods by draw and unit."""
@@ -54,7 +55,7 @@ class Leaving:
         integral = self._integral(index, self.states, True)
         own = integral.weights(self.states.points[:, index, None], variants)[:, 0]
         new, tries = integral.sums(AT_ONCE, variants), AT_ONCE
-        while (share := float(np.exp(own - np.logaddexp(own, new))[:, 0].mean())) > OWN_SHARE and tries < MOST_TRIES:
+        while (share := float(expit(own - new)[:, 0].mean())) > OWN_SHARE and tries < self.most_tries:
             new, tries = np.logaddexp(new, integral.sums(tries, variants)), 2 * tries
         return np.logaddexp(own, new) - np.log(tries + 1), new - np.log(tries), share, tries
 
