@@ -22,6 +22,7 @@ from metamodel.report.wording import counted, listed
 
 if TYPE_CHECKING:
     from metamodel.calibration import Fit
+    from metamodel.population.fit import PopulationFit
 
 MOST_PARAMETERS = 60
 
@@ -47,7 +48,7 @@ def fit_results(fit: Fit, sections: Sequence[Section]) -> Results:
         list(_summary(fit, parameters, predictive.table, conflicts)),
         {"parameters.csv": parameters, "conflicts.csv": conflicts, "predictions.csv": predictive.table},
         [*standard, *sections],
-        {updated: partial(_write_updated, fit), "posterior.nc": lambda path: write_tree(fit.to_datatree(), path)},
+        {updated: partial(write_updated, fit), "posterior.nc": lambda path: write_tree(fit.to_datatree(), path)},
         fit.diagnostics,
         record | {"failed_solves": sample.failures},
         fit.calibration,
@@ -111,7 +112,7 @@ def _sensitivities(fit: Fit) -> Section:
         return Section("Local sensitivities", f"There are none: {error}")
 
 
-def _write_updated(fit: Fit, path: Path) -> None:
+def write_updated(fit: Fit | PopulationFit, path: Path) -> None:
     """The draft lies as deep as ``updated/`` will, so relative paths that are written in it stay valid."""
     draft, updated = path.parents[1], fit.updated()
     earlier = set(draft.iterdir())

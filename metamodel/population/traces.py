@@ -138,6 +138,11 @@ class Traces(Spec):
         """The names of the cells, which are "1", "2", ... where the source gives none."""
         return tuple(self._recording.cells)
 
+    @property
+    def unit(self) -> str | None:
+        """The unit of the source's times, if one is stated anywhere."""
+        return self._recording.time_unit
+
     def window(self, start: float | str | None = None, end: float | str | None = None) -> Self:
         """Keep the frames from `start` to `end`, in the times of the source. This does not move the `origin`."""
         return self._then(Window(start=start, end=end))

@@ -1,0 +1,122 @@
+"""Everything that a population's fit writes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from metamodel.analysis.results import write_updated
+from metamodel.errors import InputError
+from metamodel.files.names import file_stems
+from metamodel.files.netcdf import write_tree
+from metamodel.files.outcome import Results
+from metamodel.population import sections as parts
+from metamodel.population.estimate import COLUMNS, MOST_CELLS
+from metamodel.population.predictive import PopulationPredictive
+from metamodel.report import Section
+from metamodel.report.wording import counted, listed, number
+
+if TYPE_CHECKING:
+    from metamodel.population.fit import PopulationFit
+
+WRITES = (
+    *("cells.csv", "memberships.csv", "clusters.csv", "cluster_counts.csv", "parameters.csv", "conflicts.csv"),
+    *("identifiability.csv", "predictions.csv", "errors.csv", "estimates.csv", "posterior.nc"),
+)
+
+
+def population_results(fit: PopulationFit, sections: Sequence[Section]) -> Results:
+    """See `PopulationFit.results`."""
+    model, sample, seed = fit.population.model, fit.sample, fit.options.get("seed", 0)
+    cells, parameters, conflicts = fit.cells(), fit.parameters(), fit.conflicts()
+    predictive, identified = fit.predictive(seed=seed), fit.identifiability()
+    errors = predictive.errors.drop(columns="diagnostics", errors="ignore")
+    shown = parts.chosen(cells, MOST_CELLS, list(errors.cell[errors.mse.nlargest(1).index]))
+    summary = [*_population(fit), *_checks(fit, predictive), *_open(fit, identified), *_conflicts(conflicts)]
+    try:
+        estimates = fit.estimate(shown, seed)
+        errors = errors.merge(estimates[COLUMNS[:3]], how="left")
+    except InputError as error:
+        estimates = pd.DataFrame(columns=COLUMNS)
+        summary.append(f"There is no comparison with differential evolution: {error}")
+    tables = [cells, fit.memberships(), fit.clusters(), fit.cluster_counts(), parameters, conflicts, identified]
+    standard = [
+        parts.clusters(fit, cells),
+        parts.checks(fit, cells, predictive.table, errors, shown),
+        parts.parameters(fit, cells, parameters, identified),
+        parts.conflicts(conflicts),
+    ]
+    updated = f"updated/{file_stems([model.name])[0]}{model.suffix}"
+    record = {"engine": "population", "log_evidence": None, "runs": len(sample.states.labels), "rounds": sample.rounds}
+    record |= {"draws": len(fit.states.labels), "evaluations": sample.evaluations, "failed_solves": sample.failures}
+    return Results(
+        f"Population of {model.name}",
+        summary,
+        dict(zip(WRITES[:-1], [*tables, predictive.table, errors, estimates], strict=True)),
+        [*standard, *sections],
+        {updated: partial(write_updated, fit), "posterior.nc": lambda path: write_tree(fit.to_datatree(), path)},
+        fit.diagnostics,
+        record | {"steps": fit.population.traces.describe()},
+        fit.population,
+        ["arviz-stats"],
+        model.doc,
+    )
+
+
+def _population(fit: PopulationFit) -> Iterator[str]:
+    population, sample, found = fit.population, fit.sample, fit.clustering
+    yield (
+        f"Fitted {counted(len(sample.problem.names), 'parameter')} to {counted(len(sample.cells), 'cell')}, with "
+        f"{population.noise} noise. {population.traces.describe()}"
+    )
+    if sample.failures:
+        yield (
+            f"The model failed in {sample.failures:,} of {counted(sample.evaluations, 'evaluation')}. Such parameters "
+            "have zero weight."
+        )
+    if population.clusters != 1:
+        sizes = listed(map("{:,}".format, fit.clusters().cells[: found.count]), 12)
+        chance = fit.cluster_counts().probability[found.count - 1]
+        groups = f"{found.count} clusters, of {sizes} cells" if found.count > 1 else "one cluster"
+        yield (
+            f"The population has {groups}. That number has probability "
+            f"{chance:.2f}{f', given at most {population.clusters}' if population.clusters else ''}."
+        )
+
+
+def _checks(fit: PopulationFit, predictive: PopulationPredictive) -> Iterator[str]:
+    errors = predictive.errors
+    rmse = [f"{number(own.median(), 2)} in {name}" for name, own in errors.groupby("channel", sort=False).rmse]
+    yield (
+        f"The median cell has an RMSE of {listed(rmse, 6)}, and {predictive.table.inside.mean():.0%} of the values lie "
+        "in their 90% predictive band."
+    )
+    if predictive.correlated:
+        found, expected = (number(errors[key].median(), 2) for key in ("autocorrelation", "autocorrelation_replicates"))
+        fix = "Fit with correlated noise." if fit.population.noise == "independent" else "Check the model."
+        yield (
+            f"Neighbouring residuals have a correlation of {found}, where the fit's noise would give {expected}. So "
+            f"the parameters' intervals are too narrow. {fix}"
+        )
+
+
+def _open(fit: PopulationFit, table: pd.DataFrame) -> Iterator[str]:
+    if len(names := table.parameter[table.verdict == "unidentified"]):
+        others = " and the other cells" * any(fit.population.levels[name] == "cell" for name in names)
+        rest = "Its value rests" if len(names) == 1 else "Their values rest"
+        yield f"Unidentified: a trace says little or nothing about {listed(names, 25)}. {rest} on the prior{others}."
+    if len(own := table[table.combination != ""]):
+        fixed = "; ".join(own.combination.str.split("; ").explode().unique())
+        yield f"Unidentified one by one: {listed(own.parameter, 25)}. Near the fit, the traces fix only about {fixed}."
+
+
+def _conflicts(table: pd.DataFrame) -> Iterator[str]:
+    found = table[table.verdict == "conflict"]
+    for note, rows in found.groupby("note", sort=False):
+        what = "the spread of " * (rows.kind.iloc[0] == "spread")
+        yield f"Conflict with the prior of {what}{listed(rows.variable, 8)}. {note}"
+    if found.empty:
+        yield f"No conflict was found, in {counted(len(table), 'test')}."

@@ -1,0 +1,153 @@
+"""The sections of a population's report, with the figures of Fang et al. (2025)."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from metamodel.plots import population as plots
+from metamodel.plots import style
+from metamodel.plots.estimates import plot_conflicts
+from metamodel.population.kernel.arrays import Floats
+from metamodel.population.quantities import of_all, of_clusters
+from metamodel.report import Figure, Section, Table
+from metamodel.report.wording import share
+
+if TYPE_CHECKING:
+    from metamodel.population.fit import PopulationFit
+
+MOST_TRACES, MOST_ROWS, BINS = 60, 24, 30
+
+
+def chosen(cells: pd.DataFrame, most: int, first: Sequence[str] = ()) -> list[str]:
+    """At most so many of `PopulationFit.cells`: those named `first`, then the first of each cluster in turn."""
+    turns = cells.groupby("cluster").cumcount().mask(cells.cell.isin(first), -1)
+    return list(cells.cell[turns.sort_values(kind="stable").index[:most].sort_values()])
+
+
+def _selection(shown: int, count: int, how: str = "the first ones of each cluster") -> str:
+    return f" Of {count:,} cells, {shown} are shown: {how}." * (shown < count)
+
+
+def _of_cells(table: pd.DataFrame, cells: pd.DataFrame, shown: Sequence[str]) -> pd.DataFrame:
+    return table[table.cell.isin(shown)].merge(cells[["cell", "cluster"]], on="cell")
+
+
+def _time(fit: PopulationFit) -> str:
+    population = fit.population
+    return style.with_unit("time", population.traces.unit or population.model.time_unit)
+
+
+def _plain(table: pd.DataFrame) -> pd.DataFrame:
+    return table.drop(columns="diagnostics", errors="ignore")
+
+
+def clusters(fit: PopulationFit, cells: pd.DataFrame) -> Section:
+    """The traces by cluster, the memberships and the number of clusters."""
+    traces, counts = fit.population.traces, fit.cluster_counts()
+    table, figures = _of_cells(traces.table(), cells, shown := chosen(cells, MOST_TRACES)), []
+    for channel, own in table.groupby("channel", sort=False):
+        caption = f"{channel} after the traces' steps.{_selection(len(shown), len(cells))}"
+        plot = partial(plots.plot_traces, own, _time(fit), channel)
+        figures.append(Figure(f"traces-{channel}", caption, plot, own))
+    if fit.population.clusters != 1:
+        members = fit.memberships().loc[cells.sort_values(["cluster", "probability"], ascending=[True, False]).index]
+        figures += [
+            Figure("memberships", "Where each cell belongs.", partial(plots.plot_memberships, members), members),
+            Figure("cluster-counts", "The number of clusters.", partial(plots.plot_cluster_counts, counts), counts),
+        ]
+    caption = "Each cluster's medians. The probability is that of its being distinct from the others."
+    return Section(
+        "Traces and clusters", traces.describe(), figures, [Table("clusters", caption, _plain(fit.clusters()))]
+    )
+
+
+def checks(
+    fit: PopulationFit, cells: pd.DataFrame, predictions: pd.DataFrame, errors: pd.DataFrame, shown: Sequence[str]
+) -> Section:
+    """The predictive bands and the errors of the cells that are `shown`."""
+    figures = []
+    for channel, own in _of_cells(predictions, cells, shown).groupby("channel", sort=False):
+        plot, size = partial(plots.plot_checks, own, _time(fit), channel), plots.grid_size(own.cell.nunique())
+        figures.append(Figure(f"predictive-{channel}", f"{channel}, in the colour of each cluster.", plot, own, size))
+    for channel, own in errors[errors.cell.isin(shown)].groupby("channel", sort=False):
+        draw, size = partial(plots.plot_errors, own), (3.1, 0.3 + 0.15 * len(own))
+        figures.append(Figure(f"errors-{channel}", f"The error in {channel}.", draw, own, size))
+    text = (
+        "The bands are of new data from the same cells. They include the noise and any error of scaling, so one trace "
+        "often lies wholly inside. The error is that of the model's posterior mean. Differential evolution fits each "
+        "cell on its own by least squares, with no prior and no clusters, so its error is usually less. "
+        "Autocorrelation is that of neighbouring residuals, and should not be far above that of replicated data."
+    ) + _selection(len(shown), len(cells), "the worst fitted, and the first ones of each cluster")
+    headings = {"mse": "MSE", "mse_evolution": "MSE by evolution", "rmse": "RMSE", "inside": "in 90% band"}
+    headings |= {"autocorrelation": "autocorrelation", "autocorrelation_replicates": "in replicates"}
+    worst = errors.sort_values("mse", ascending=False).filter(["cell", "channel", *headings]).rename(columns=headings)
+    return Section("Predictive checks", text, figures, [Table("errors", "Worst first.", worst)])
+
+
+def _histogram(values: Floats, logarithmic: bool) -> pd.DataFrame:
+    """Of the central 99%, with a greatest height of 1."""
+    values = np.log(values.clip(1e-300)) if logarithmic else values
+    counts, edges = np.histogram(values, BINS, tuple(np.quantile(values, [0.005, 0.995])))
+    edges = np.exp(edges) if logarithmic else edges
+    return pd.DataFrame({"lower": edges[:-1], "upper": edges[1:], "height": counts / counts.max()})
+
+
+def _histograms(fit: PopulationFit) -> Iterator[pd.DataFrame]:
+    for one in (*of_clusters(fit), *of_all(fit)):
+        if one.name in fit.rows() and one.level != "noise":
+            name = style.with_unit(one.name, one.unit)
+            yield _histogram(one.before, one.logarithmic).assign(parameter=name, cluster=pd.NA)
+            for cluster, values in enumerate(one.values.reshape(len(one.values), -1).T, one.level == "cluster"):
+                if len(values := values[~np.isnan(values)]):
+                    yield _histogram(values, one.logarithmic).assign(parameter=name, cluster=cluster)
+
+
+def parameters(fit: PopulationFit, cells: pd.DataFrame, table: pd.DataFrame, identified: pd.DataFrame) -> Section:
+    """The clusters' medians on their priors, each cell's values, and what the traces leave open."""
+    labels = {name: style.with_unit(name, fit.population.declared[name].unit) for name in fit.rows()}
+    scales = {labels[name]: bool(fit.sample.problem.prior.scales.logarithmic[row]) for name, row in fit.rows().items()}
+    bins = pd.concat(_histograms(fit), ignore_index=True).astype({"cluster": "Int64"})
+    caption = "The posterior of each cluster's median, on the prior. All are drawn to one height."
+    caption += " A shared parameter is black." * bool(fit.rows("shared"))
+    figures = [
+        Figure("medians", caption, partial(plots.plot_medians, bins, scales), bins, plots.grid_size(len(labels)))
+    ]
+    if len(own := table[(table.level == "cell") & table.cell.isin(shown := chosen(cells, MOST_ROWS))]):
+        own = own[["cell", "cluster", "q05", "q50", "q95"]].assign(
+            parameter=own.parameter.str.partition("[cell ")[0].map(labels)
+        )
+        size = plots.grid_size(own.parameter.nunique(), 0.6 + 0.125 * len(shown))
+        caption = f"Each cell's median and 90% interval.{_selection(len(shown), len(cells))}"
+        figures.append(Figure("cell-parameters", caption, partial(plots.plot_cell_parameters, own, scales), own, size))
+    caption = (
+        "What the traces determine without the priors. The relative sd is that of the logarithm, or a share of the "
+        "value, in the median cell. Above 0.5 the parameter is open."
+    )
+    tables = [Table("identifiability", caption, _plain(identified).rename(columns={"relative_sd": "relative sd"}))]
+    if len(common := table[table.level.isin(["shared", "noise"])][["parameter", "q50", "q05", "q95", "unit"]]):
+        common = common.set_axis(["parameter", "median", "5%", "95%", "unit"], axis=1)
+        tables.append(Table("common-parameters", "What all cells share, with the noise.", common))
+    return Section("Parameters", (), figures, tables)
+
+
+def conflicts(table: pd.DataFrame, level: float = 0.05) -> Section:
+    """The tests of the priors."""
+    worst, found = table.head(MOST_ROWS), table[table.verdict == "conflict"]
+    figure = Figure(
+        "conflicts",
+        "Beyond the line, which allows for the number of tests, is a conflict.",
+        lambda ax: plot_conflicts(worst, level / len(table), ax=ax),
+        worst,
+        (3.1, 0.3 + 0.16 * len(worst)),
+    )
+    text = (
+        "Each prior is tested against the data. If nothing is wrong, the chance of any verdict of conflict is at most "
+        f"{100 * level:g}%. A prior that holds a median back can put a spread or the noise in conflict too."
+    )
+    shown = Table("conflicts-table", "Worst first.", found[["source", "p", "note"]].assign(p=found.p.map(share)))
+    return Section("Conflicts", text, [figure], [shown][: len(found)])
