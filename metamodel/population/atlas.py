@@ -12,7 +12,7 @@ import numpy as np
 from metamodel.compiled.lanes import LANES
 from metamodel.population.kernel.arrays import Atlas, Floats, Indices, Noise
 from metamodel.population.kernel.charts import UNUSED
-from metamodel.population.kernel.sweep import shares
+from metamodel.population.kernel.wander import shares
 from metamodel.population.problem import Problem
 
 WINDOW = 2.5

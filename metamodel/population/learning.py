@@ -88,6 +88,8 @@ class Learner:
         """Some draws of each chain, so many sweeps `apart`."""
         drawn, steps = self._run(learned, learned.states, learned.steps, draws=draws, apart=apart, adapt=adapt)
         self.main = self.accepted
+        if adapt:
+            steps = np.tile(np.exp(np.log(steps).mean(axis=0)), (CHAINS, 1))
         return learned._replace(states=drawn.at(np.s_[:, -1]), steps=steps), drawn
 
     def learn(self, learned: Learned, drawn: States, search: bool) -> Learned:

@@ -56,6 +56,7 @@ class Problem:
     def log_likelihood(self, points: Floats, cells: Indices, noise: Noise, rows: Indices | None = None) -> Floats:
         """Of a point for each of the `cells`, under those `rows` of the `noise`, or its first."""
         rows, found = np.zeros(len(cells), np.int64) if rows is None else rows, np.empty(len(cells))
+        cells, rows = np.array(cells, np.int64), np.array(rows, np.int64)
         for start in range(0, len(cells), BATCH):
             part = slice(start, start + BATCH)
             courses = self.courses(self.natural(points[part]), cells[part])

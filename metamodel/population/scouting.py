@@ -8,7 +8,7 @@ from metamodel.population.chains import States
 from metamodel.population.kernel.arrays import Atlas, Floats, Indices, Sketches
 from metamodel.population.kernel.charts import UNUSED
 from metamodel.population.kernel.jumps import FREEDOM
-from metamodel.population.kernel.sweep import wander
+from metamodel.population.kernel.wander import wander
 from metamodel.population.problem import Problem
 
 

@@ -146,7 +146,7 @@ def _run(bench: Bench, count: int) -> None:
 @compiled
 def evaluate(data: Data, scales: Scales, bench: Bench, noise: Noise, cells: Cells, changed: Flags) -> None:
     """Run the model at the points of the `changed` cells of all chains, in one batch, and set the rest of them."""
-    count, channels, work = 0, len(data.roles), np.empty(bench.courses.shape[1])
+    count, channels, work = np.int64(0), len(data.roles), np.empty(bench.courses.shape[1])
     for chain in range(len(changed)):
         for cell in range(changed.shape[1]):
             if changed[chain, cell]:

@@ -36,7 +36,7 @@ def adjust(walk: Walk, spare: Noise, steps: Floats, rate: float, rng: Generator)
         for row in range(noise.points.shape[1]):
             if data.noise.bounds[row, 0] == data.noise.bounds[row, 1]:
                 continue
-            channel, old = -1, noise.points[chain, row]
+            channel, old = np.int64(-1), noise.points[chain, row]
             for index in range(len(data.roles)):
                 if row in (data.roles[index, arrays.SHARE], data.roles[index, arrays.MEMORY]):
                     channel = index
