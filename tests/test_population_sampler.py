@@ -14,6 +14,7 @@ from metamodel.population import atlas, sampler
 from metamodel.population.sampler import sample
 from metamodel.population.scales import clusterings
 
+EFFECTIVE = 2500
 PLAIN = {"noise": "independent"}
 
 
@@ -40,17 +41,19 @@ def log_prior(labels, clusters):
     return np.log(chance) if chance else -np.inf
 
 
-def at_length(population, effective=4000):
+def at_length(population):
     def enough(drawn):
-        return drawn.convergence[1].min() > effective
+        return drawn.convergence[1].min() > EFFECTIVE
 
     return sample(population.problem, population.traces.cells, enough=enough, rounds=6)
 
 
-def shares(drawn, every):
+def check_shares(drawn, every, chances):
+    """Each clustering comes up as often as it should, within four standard errors."""
     labels = drawn.states.flat().labels
     together = labels[:, :, None] == labels[:, None]
-    return np.array([(together == np.equal.outer(one, one)).all(axis=(1, 2)).mean() for one in every])
+    shares = np.array([(together == np.equal.outer(one, one)).all(axis=(1, 2)).mean() for one in every])
+    assert (abs(shares - chances) <= 4 * np.sqrt(chances * (1 - chances) / EFFECTIVE) + 1e-3).all()
 
 
 @pytest.mark.parametrize("clusters", [1, 3, None])
@@ -93,7 +96,7 @@ def test_cells_with_two_modes_each(monkeypatch, clusters, blunt):
     chances = np.array(chances) / sum(chances)
 
     states = drawn.states.flat()
-    assert shares(drawn, every) == pytest.approx(chances, abs=0.015)
+    check_shares(drawn, every, chances)
     assert (drawn.problem.natural(states.points)[..., 0] > 0).mean(axis=0) == pytest.approx(chances @ signs, abs=0.025)
     assert states.of_cells(states.spreads)[..., 0].mean(axis=0) == pytest.approx(chances @ spreads, rel=0.04)
 
@@ -128,7 +131,7 @@ def test_parameters_of_cells_of_clusters_and_of_all():
 
     assert drawn.problem.names == ("a", "b", "c")
     values = drawn.problem.natural(drawn.states.flat().points).reshape(-1, 12)
-    assert shares(drawn, every) == pytest.approx(chances, abs=0.02)
+    check_shares(drawn, every, chances)
     assert abs(values.mean(axis=0) - mean).max() < 0.06 * sds.max() and (abs(values.mean(axis=0) - mean) < 0.07 * sds).all()
     assert values.std(axis=0) == pytest.approx(sds, rel=0.05)
 

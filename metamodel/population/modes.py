@@ -9,7 +9,7 @@ from metamodel.population.problem import Problem
 
 NEWTON_STEPS = 15
 APART = 2.5
-"""Peaks that are closer than so many of the problem's `reach` count as one mode."""
+"""Peaks that are closer than so many of the problem's `reach` count as one mode, unless a valley lies between."""
 
 
 def _usual(problem: Problem) -> Floats:
@@ -33,18 +33,21 @@ def _at(problem: Problem, heights: Floats, centres: Floats, curvatures: Floats) 
     return Charts(heights, centres, zeros, curvatures, zeros, 1 / (2 * usual * np.hypot(usual, centres)))
 
 
-def _climbed(problem: Problem, noise: Noise, cells: Indices, starts: Floats) -> Charts:
-    """Newton's method, with the best of ten dampings at each step. The worse starts are soon given up.
+def _climbed(problem: Problem, noise: Noise, cells: Indices, starts: Floats, known: Charts) -> Charts:
+    """Newton's method, with the best of ten dampings at each step. The levels are the heights.
 
-    The levels are the heights.
+    Half of the starts are soon given up: first those that have come to a `known` mode or a better start, then the worst.
     """
     reach, (centres, heights) = problem.reach, _best(problem, noise, cells, starts)
     charts = _at(problem, heights, centres, diagonal(np.zeros(centres.shape) + 100 / reach**2))
     dampings = diagonal(4.0 ** np.arange(-3, 7)[:, None] / np.minimum(reach, 1) ** 2)
     for step in range(NEWTON_STEPS):
         if step == NEWTON_STEPS // 3:
-            better = np.argsort(-charts.levels, axis=1)[:, : -(-starts.shape[1] // 2)]
-            charts = charts.at((np.arange(len(cells))[:, None], better))
+            others = np.concatenate([known.centres, charts.centres], axis=1)
+            ahead = np.concatenate([np.where(known.levels > -np.inf, np.inf, -np.inf), charts.levels], axis=1)
+            close = np.linalg.norm((charts.centres[:, :, None] - others[:, None]) / reach, axis=-1) < 1
+            order = np.lexsort([-charts.levels, (close & (ahead[:, None] > charts.levels[..., None])).any(axis=2)])
+            charts = charts.at((np.arange(len(cells))[:, None], order[:, : -(-starts.shape[1] // 2)]))
         near = charts._replace(tethers=charts.tethers + reach**-2)
         near = surveyed(problem, noise, cells, near, rough=True)._replace(tethers=charts.tethers)
         precisions = (near.curvatures + diagonal(near.tethers))[:, :, None] + dampings
@@ -65,20 +68,28 @@ def search(
     """
     reach, shape, rows = problem.reach, (len(cells), count), np.arange(len(cells))[:, None]
     widths = np.maximum(_usual(problem), 12 * reach * rng.random((*shape, 1, 1)))
-    starts = widths * rng.standard_normal((*shape, 4, len(reach)))
+    starts = widths * rng.standard_normal((*shape, 2, len(reach)))
     if len(hints):
         near = hints[rng.integers(len(hints), size=shape)][:, :, None] + rng.random((*shape, 1, 1)) * starts / 2
         starts[:, ::2] = near[:, ::2]
     heights = np.where(known.levels > UNUSED, _heights(problem, noise, cells, known.centres), -np.inf)
-    both = zip(
-        _at(problem, heights, known.centres, known.curvatures), _climbed(problem, noise, cells, starts), strict=True
-    )
+    known = _at(problem, heights, known.centres, known.curvatures)
+    both = zip(known, _climbed(problem, noise, cells, starts, known), strict=True)
     charts = Charts._make(np.concatenate(pair, axis=1) for pair in both)
     charts = charts.at((rows, np.argsort(-charts.levels, axis=1, kind="stable")))
-    close = np.linalg.norm((charts.centres[:, :, None] - charts.centres[:, None]) / reach, axis=-1) < APART
-    charts.levels[np.tril(close, -1).any(axis=2) | (charts.levels == -np.inf)] = UNUSED
-    charts = charts.at((rows, np.argsort(charts.levels == UNUSED, axis=1, kind="stable")[:, : known.levels.shape[1]]))
+    ranks = _ranks(problem, noise, cells, charts)
+    charts.levels[ranks == 2] = UNUSED
+    charts = charts.at((rows, np.argsort(ranks, axis=1, kind="stable")[:, : known.levels.shape[1]]))
     return refitted(problem, noise, cells, tethered(problem, charts, charts.homes, 1 / charts.tethers), 3)
+
+
+def _ranks(problem: Problem, noise: Noise, cells: Indices, peaks: Charts) -> Indices:
+    """Of peaks that are sorted: 0 far from any higher, 1 near one but beyond a valley, and 2 of no use."""
+    apart = np.linalg.norm((peaks.centres[:, :, None] - peaks.centres[:, None]) / problem.reach, axis=-1)
+    apart[:, *np.triu_indices(apart.shape[1])] = np.inf
+    middles = (peaks.centres + peaks.centres[np.arange(len(cells))[:, None], apart.argmin(axis=2)]) / 2
+    ranks = np.where(_heights(problem, noise, cells, middles) < peaks.levels - 1, 1, 2)
+    return np.where(peaks.levels == -np.inf, 2, np.where(apart.min(axis=2) > APART, 0, ranks))
 
 
 def unused(problem: Problem, count: int) -> Charts:
