@@ -74,7 +74,11 @@ def test_cells_with_two_modes_each(monkeypatch, clusters, blunt):
     if blunt:
         packed = atlas.packed
         monkeypatch.setattr(
-            atlas, "packed", lambda problem, one: packed(problem, one._replace(curvatures=one.curvatures / 3, centres=one.centres + 0.03))
+            atlas,
+            "packed",
+            lambda problem, one: packed(
+                problem, one._replace(curvatures=one.curvatures / 3, centres=one.centres + 0.03)
+            ),
         )
     squares, sd, spread = np.array([0.3, 0.5, 1.1, 1.4, 2.6]), 0.15, 0.3
     model = Ode("square", parameters={"a": Normal(0.4, 1)}, states={"y": State("a^2", "0")}, outputs=["y"])
@@ -132,7 +136,10 @@ def test_parameters_of_cells_of_clusters_and_of_all():
     assert drawn.problem.names == ("a", "b", "c")
     values = drawn.problem.natural(drawn.states.flat().points).reshape(-1, 12)
     check_shares(drawn, every, chances)
-    assert abs(values.mean(axis=0) - mean).max() < 0.06 * sds.max() and (abs(values.mean(axis=0) - mean) < 0.07 * sds).all()
+    assert (
+        abs(values.mean(axis=0) - mean).max() < 0.06 * sds.max()
+        and (abs(values.mean(axis=0) - mean) < 0.07 * sds).all()
+    )
     assert values.std(axis=0) == pytest.approx(sds, rel=0.05)
 
 
@@ -157,7 +164,9 @@ def small():
 def test_one_seed_gives_one_result_on_any_executor(small, pool):
     population, fit = small
     with pool(1) as executor:
-        np.testing.assert_array_equal(population.fit(seed=3, executor=executor).sample.states.points, fit.sample.states.points)
+        np.testing.assert_array_equal(
+            population.fit(seed=3, executor=executor).sample.states.points, fit.sample.states.points
+        )
 
 
 def test_a_fit_that_is_interrupted_resumes_to_the_same_result(small, tmp_path, monkeypatch):

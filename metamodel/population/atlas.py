@@ -10,14 +10,15 @@ from typing import NamedTuple
 import numpy as np
 
 from metamodel.compiled.lanes import LANES
-from metamodel.population.kernel.arrays import Atlas, Floats, Indices, Noise
+from metamodel.population.kernel.arrays import Atlas, Floats, Groups, Indices, Noise
 from metamodel.population.kernel.charts import UNUSED
+from metamodel.population.kernel.jumps import redraw
 from metamodel.population.kernel.wander import shares
 from metamodel.population.problem import Problem
 
 WINDOW = 2.5
 """A chart fades out over this many of the problem's `reach`."""
-PROMISE, TOLERATED = 10.0, 8.0
+PROMISE, TOLERATED = 10.0, 5.0
 """How far, in logarithms, a chart may rise above the best that is known, and above the truth."""
 SHARPEST = 1e9
 """The most that a curvature may exceed the tether by, so that their sum can be factorised."""
@@ -179,19 +180,37 @@ def improve(
     return _balanced(problem, charts, visits, truth)
 
 
-def trim(problem: Problem, noise: Noise, cells: Indices, charts: Charts, points: Floats) -> Charts:
-    """Bend each chart down towards the worst of the `points`, by cell and visit, at which it claims far too much."""
-    truth, rows = likelihoods(problem, noise, cells, points), np.arange(len(cells))[:, None]
-    for _ in range(3):
-        heights, used = _shares(problem, charts, points)
-        claims = np.where(used > 0.2, (heights - truth).clip(0, 100)[..., None], 0.0)
-        apart, claims = points[rows, claims.argmax(axis=1)] - charts.centres, claims.max(axis=1)
-        normals = _times(charts.curvatures + diagonal(charts.tethers), apart)
-        lengths = np.vecdot(normals, apart)
-        far = (claims > TOLERATED) & (lengths > 1)
-        added = np.where(far, 2 * (claims - TOLERATED / 2), 0.0) / np.maximum(lengths, 1) ** 2
+def gaps(problem: Problem, noise: Noise, cells: Indices, charts: Charts, points: Floats) -> Floats:
+    """How far each cell's atlas falls short at the worst twentieth of its `points`. Chains stick in such places."""
+    surplus = (likelihoods(problem, noise, cells, points) - _shares(problem, charts, points)[0]).clip(-1e9)
+    return np.asarray(np.quantile(surplus, 0.95, axis=1) - np.median(surplus, axis=1))
+
+
+def trim(
+    problem: Problem, noise: Noise, cells: Indices, charts: Charts, visits: Visits, rng: np.random.Generator
+) -> Charts:
+    """Draw from the atlas in the clusters of the `visits`, and bend down each chart that has promised far too much.
+
+    A cluster that pulls hard can otherwise draw every proposal to where a chart is wrong.
+    """
+    charts, left = charts._replace(curvatures=charts.curvatures.copy()), np.arange(len(cells))
+    for _ in range(15):
+        own, rows = charts.at(left), np.arange(len(left))[:, None]
+        points, centres, spreads = (np.array(array[left].swapaxes(0, 1), order="C") for array in visits)
+        labels = np.tile(np.arange(len(left)), (len(points), 1))
+        redraw(packed(problem, own), Groups(labels, centres, spreads), labels >= 0, points, rng)
+        heights, used = _shares(problem, own, points := points.swapaxes(0, 1))
+        excess = np.nan_to_num(heights - likelihoods(problem, noise, cells[left], points)).clip(0, 300)
+        claims = np.where(used > 0.3, excess[..., None], 0.0)
+        # A rare draw that is far off only shows that a ridge curves.
+        blamed = (claims > TOLERATED).sum(axis=1) > 0.3 * (used > 0.3).sum(axis=1)
+        apart, claims = points[rows, claims.argmax(axis=1)] - own.centres, claims.max(axis=1)
+        normals = _times(own.curvatures + diagonal(own.tethers), apart)
+        added = np.where(blamed, 2 * claims, 0.0) / np.maximum(np.vecdot(normals, apart), 1) ** 2
         bend = added[..., None, None] * normals[..., None] * normals[..., None, :]
-        charts = charts._replace(curvatures=_blunted(charts.curvatures + bend, charts.tethers))
+        charts.curvatures[left] = _blunted(own.curvatures + bend, own.tethers)
+        if not len(left := left[(used * blamed[:, None]).sum(axis=2).mean(axis=1) > 0.05]):
+            break
     return charts
 
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from metamodel.compiled.lanes import LANES
 from metamodel.errors import InputError
 from metamodel.population import atlas as atlases
 from metamodel.population import modes, scouting
@@ -21,6 +22,7 @@ from metamodel.population.problem import Problem
 from metamodel.population.team import Team
 
 CHAINS = 8
+GAP = 2.0
 NEGLIGIBLE = 15.0
 """A clustering that is this much less probable than the best, in logarithms, is not proposed."""
 
@@ -29,6 +31,7 @@ class Effort(NamedTuple):
     """A cell has `slots` for charts. The first are for its `modes`, and of the rest some are `renewed` at a time."""
 
     slots: int
+    most_slots: int
     modes: int
     renewed: int
     starts: int
@@ -41,7 +44,7 @@ class Effort(NamedTuple):
     """The chains of a team share batches. Their number does not depend on the machine, so neither does the result."""
 
 
-FEW, MANY = Effort(40, 12, 6, 8, 192, 16, 24, 2), Effort(16, 5, 3, 2, 32, 8, 8, 8)
+FEW, MANY = Effort(40, 96, 12, 6, 8, 192, 16, 24, 2), Effort(16, 32, 5, 3, 2, 32, 8, 8, 8)
 FEW_CELLS = 60
 
 
@@ -57,10 +60,18 @@ class Learned(NamedTuple):
     steps: Floats
     lead: float
     """By how much the best of those `found` was more probable than where the chains had been, over its margin."""
+    gap: float
+    """How far the atlas fell short where they had been, over its margin."""
 
 
 def _stacked[Parts: tuple[Any, ...]](parts: Sequence[Parts]) -> Parts:
     return type(parts[0])(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _visits(states: States, cells: Indices) -> Visits:
+    own = states._replace(labels=states.labels[:, cells])
+    arrays = states.points[:, cells], own.of_cells(states.centres), own.of_cells(states.spreads)
+    return Visits._make(array.swapaxes(0, 1) for array in arrays)
 
 
 class Learner:
@@ -82,7 +93,7 @@ class Learner:
         charts = self._searched(problem, problem.noise(noise), charts)
         states, _ = self._relaxed(charts, scouting.dispersed(problem, charts, noise[0], CHAINS, rng))
         sketches, _ = scouting.sketch(problem, atlases.packed(problem, charts), states.at(np.s_[:0]), 2, rng)
-        return Learned(charts, states.at(np.s_[:0]), sketches, states, np.tile(steps, (CHAINS, 1)), np.inf)
+        return Learned(charts, states.at(np.s_[:0]), sketches, states, np.tile(steps, (CHAINS, 1)), np.inf, np.inf)
 
     def draw(self, learned: Learned, draws: int, apart: int, adapt: bool = False) -> tuple[Learned, States]:
         """Some draws of each chain, so many sweeps `apart`."""
@@ -92,6 +103,25 @@ class Learner:
             steps = np.tile(np.exp(np.log(steps).mean(axis=0)), (CHAINS, 1))
         return learned._replace(states=drawn.at(np.s_[:, -1]), steps=steps), drawn
 
+    def without_laggards(self, learned: Learned, drawn: States) -> tuple[Learned, States]:
+        """Restart each chain that is stuck where the posterior is negligible, from an earlier draw of another.
+
+        Its noise is so unlike the others' that their atlas cannot lead it out.
+        """
+        prior, late = self.problem.prior, drawn.at(np.s_[:, drawn.labels.shape[1] * 3 // 4 :])
+        scatter = (late.points - late.of_cells(late.centres))[..., : len(prior.spreads)] / late.of_cells(late.spreads)
+        squares = (late.centres[..., : prior.unshared] ** 2).sum(-1) + ((late.spreads / prior.spreads) ** 2).sum(-1)
+        squares = np.where(late.sizes > 0, squares, 0.0).sum(-1) + (late.centres[:, :, 0, prior.unshared :] ** 2).sum(
+            -1
+        )
+        squares += (scatter**2).sum(axis=(2, 3)) + (late.noise**2).sum(-1)
+        heights = (late.log_likelihood.sum(-1) - squares / 2).mean(axis=1)
+        # A lower region may be the wider, but hardly by more than a factor of e in every coordinate.
+        kept = heights >= heights.max() - 2 * NEGLIGIBLE - late.points[0, 0].size
+        sources = np.where(kept, np.arange(CHAINS), self.rng.choice(np.flatnonzero(kept), CHAINS))
+        moments = np.where(kept, -1, self.rng.integers(late.labels.shape[1], size=CHAINS))
+        return learned._replace(states=late.at((sources, moments))), drawn.at(sources)
+
     def learn(self, learned: Learned, drawn: States, search: bool) -> Learned:
         """Look for other modes and clusterings, and fit the proposals to those and to where the chains have been."""
         problem, effort, recent = self.problem, self.effort, drawn.flat()
@@ -100,22 +130,22 @@ class Learner:
             recent.at(self.rng.permutation(len(recent.labels))[: 10 * effort.slots]),
             problem.noise(noise[None]),
         )
+        gap = self._gap(reference, learned.charts, recent.at(np.s_[:100]))
+        grow = gap > 1 and len(learned.found.labels) > 0
         if search:
             learned = learned._replace(charts=self._searched(problem, reference, learned.charts, recent.points))
         scouted = self._scouted(learned, recent, noise)
         found = joined([learned.found, scouted.at(np.s_[:, -1])])
 
+        if grow and learned.charts.levels.shape[1] < effort.most_slots:
+            more = zip(learned.charts, modes.unused(problem, LANES), strict=True)
+            learned = learned._replace(charts=Charts._make(np.concatenate(pair, axis=1) for pair in more))
         visited = joined([recent, found, scouted.at(np.s_[:, -2])])
-        visits = [
-            one.swapaxes(0, 1) for one in (visited.points, *map(visited.of_cells, (visited.centres, visited.spreads)))
-        ]
-        improve = partial(atlases.improve, problem, reference, count=effort.renewed, spared=effort.modes)
-        charts = self._by_cell(
-            lambda one: partial(improve, one, learned.charts.at(one), Visits._make(array[one] for array in visits))
-        )
+        improve = partial(atlases.improve, problem, reference, count=effort.renewed + LANES * grow, spared=effort.modes)
+        charts = self._by_cell(lambda one: partial(improve, one, learned.charts.at(one), _visits(visited, one)))
         every = joined([found, recent.at(np.s_[: effort.sketches])])
-        for _ in range(2):
-            charts = self._trimmed(reference, charts, every)
+        charts = self._trimmed(reference, charts, joined([found, recent.at(np.s_[: 4 * effort.sketches])]))
+        charts = self._trimmed(reference, charts, self._relaxed(charts, every)[0])
 
         sketch = partial(scouting.sketch, problem, atlases.packed(problem, charts))
         parts = self.team(partial(sketch, every.at(one), 100, self._own()) for one in self._teams(len(every.labels)))
@@ -128,7 +158,13 @@ class Learner:
         lead = (evidence[kept[0]] - evidence[chains].max()) / (5 + np.sqrt(problem.cells))
         self.evidence = np.append(evidence[chains].max(), evidence[kept])
         return Learned(
-            charts, every.at(kept), Sketches._make(one[chosen] for one in sketches), learned.states, learned.steps, lead
+            charts,
+            every.at(kept),
+            Sketches._make(one[chosen] for one in sketches),
+            learned.states,
+            learned.steps,
+            lead,
+            gap,
         )
 
     def _own(self) -> np.random.Generator:
@@ -138,8 +174,11 @@ class Learner:
         return np.array_split(np.arange(count), min(count, self.effort.teams))
 
     def _by_cell(self, task: Callable[[Indices], Callable[[], Charts]]) -> Charts:
+        return _stacked(self.team(map(task, self._chunks())))
+
+    def _chunks(self) -> list[Indices]:
         cells = self.problem.cells
-        return _stacked(self.team(map(task, np.array_split(np.arange(cells), min(cells, 2 * -(-cells // 32))))))
+        return np.array_split(np.arange(cells), min(cells, 2 * -(-cells // 32)))
 
     def _searched(self, problem: Problem, noise: Noise, charts: Charts, visited: Floats | None = None) -> Charts:
         count, best = self.effort.modes, charts.at(np.s_[:, :3])
@@ -183,10 +222,14 @@ class Learner:
         )
         return self._run(learned, starts, steps, draws=4, apart=5, held=True, adapt=True)[0]
 
+    def _gap(self, noise: Noise, charts: Charts, states: States) -> float:
+        points, gaps = states.points.swapaxes(0, 1), partial(atlases.gaps, self.problem, noise)
+        found = self.team(partial(gaps, one, charts.at(one), points[one]) for one in self._chunks())
+        return float(np.quantile(np.concatenate(found), 0.99) / GAP)
+
     def _trimmed(self, noise: Noise, charts: Charts, states: States) -> Charts:
-        """With no false hope where the atlas leads from these states."""
-        points = self._relaxed(charts, states)[0].points.swapaxes(0, 1)
-        return self._by_cell(lambda one: partial(atlases.trim, self.problem, noise, one, charts.at(one), points[one]))
+        trim = partial(atlases.trim, self.problem, noise)
+        return self._by_cell(lambda one: partial(trim, one, charts.at(one), _visits(states, one), self._own()))
 
     def _run(self, learned: Learned, states: States, steps: Floats, **options: Any) -> tuple[States, Floats]:
         call = partial(advance, self.problem, atlases.packed(self.problem, learned.charts), learned.sketches, **options)

@@ -25,7 +25,7 @@ from metamodel.progress import meter
 from metamodel.sampling.rounds import SAVE_EVERY, Options, code_digest
 from metamodel.store import Store, content_key
 
-CALM, LONGEST_WARM_UP = 4, 30
+CALM, LONGEST_WARM_UP = 4, 16
 """Warm-up goes in stretches, until so many in a row have found nothing better."""
 FIRST_DRAWS, MOST_DRAWS = 256, 800
 ROUGHNESS = 0.02
@@ -111,18 +111,24 @@ def _next(learner: Learner, stage: _Stage, late: bool) -> _Stage:
     began, problem, tally = time.monotonic(), learner.problem, stage.tally
     learned = stage.learned or learner.begin()
     if tally.calm < CALM and tally.stages < LONGEST_WARM_UP and not late:
-        learned, kept = learner.draw(learned, 16, 3, adapt=True)
-        tally = replace(tally, sweeps=tally.sweeps + 48)
+        learned, kept = learner.draw(learned, 16, apart := min(3 + tally.stages, 12), adapt=True)
+        tally = replace(tally, sweeps=tally.sweeps + 16 * apart)
+        if tally.stages:
+            learned, kept = learner.without_laggards(learned, kept)
     else:
         learned, kept, tally = _round(learner, learned, stage.kept, tally)
     if problem.courses.rough and not _roughness(problem, learned.states) <= ROUGHNESS:
         tally = replace(tally, refinements=tally.refinements + 1, calm=min(tally.calm, CALM - 2), kept_rounds=0)
         learner.problem = problem.finer(1)
-    learned = learner.learn(learned, kept, search=tally.kept_rounds % 4 == 0)
+    learned = learner.learn(learned, kept, search=tally.stages < 6 or tally.stages % 3 == 0)
     tally = replace(
         tally,
         stages=tally.stages + 1,
-        calm=tally.calm + 1 if learned.lead <= 1 else 0,
+        calm=0
+        if learned.lead > 1
+        else tally.calm + 1
+        if learned.gap <= 1 or tally.rounds
+        else min(tally.calm + 1, CALM - 2),
         kept_rounds=tally.kept_rounds if learned.lead <= 1 else 0,
         evaluations=tally.evaluations + int(learner.counts[0]),
         failures=tally.failures + int(learner.counts[1]),
@@ -140,7 +146,9 @@ def _next(learner: Learner, stage: _Stage, late: bool) -> _Stage:
             learner.main.round(2),
             kept.log_likelihood.sum(-1)[:, -16:].mean(1).round(),
             (learned.states.sizes > 0).sum(1),
-            learner.evidence[:7].round(),
+            learner.evidence[:4].round(),
+            round(learned.gap, 1),
+            learned.charts.levels.shape[1],
             flush=True,
         )
     return _Stage(learned, kept, tally)
@@ -176,7 +184,11 @@ _KINDS: list[Any] = [Charts, States, Sketches, States, States]
 def _flattened(stage: _Stage) -> dict[str, Any]:
     parts = enumerate([*stage.learned[:4], stage.kept])
     arrays = {f"{part}.{name}": array for part, own in parts for name, array in own._asdict().items()}  # type: ignore[attr-defined]
-    return arrays | vars(stage.tally) | {"steps": stage.learned.steps, "lead": stage.learned.lead}
+    return (
+        arrays
+        | vars(stage.tally)
+        | {"steps": stage.learned.steps, "lead": stage.learned.lead, "gap": stage.learned.gap}
+    )
 
 
 def _restored(entry: dict[str, Any] | None) -> _Stage | None:
@@ -184,4 +196,4 @@ def _restored(entry: dict[str, Any] | None) -> _Stage | None:
         return None
     *learned, kept = (kind._make(entry[f"{part}.{name}"] for name in kind._fields) for part, kind in enumerate(_KINDS))
     tally = _Tally(*(entry[field.name].item() for field in fields(_Tally)))
-    return _Stage(Learned._make([*learned, entry["steps"], float(entry["lead"])]), kept, tally)
+    return _Stage(Learned._make([*learned, entry["steps"], float(entry["lead"]), float(entry["gap"])]), kept, tally)
