@@ -122,15 +122,19 @@ class Learner:
         moments = np.where(kept, -1, self.rng.integers(late.labels.shape[1], size=CHAINS))
         return learned._replace(states=late.at((sources, moments))), drawn.at(sources)
 
+    def gap(self, learned: Learned, drawn: States) -> float:
+        """How far the atlas falls short at some draws, over its margin."""
+        states = drawn.at(np.s_[:, :: -(-drawn.labels.shape[1] // 16)]).flat()
+        gaps = partial(atlases.gaps, self.problem, self.problem.noise(np.median(states.noise, axis=0)[None]))
+        found = self.team(partial(gaps, one, learned.charts.at(one), _visits(states, one).points) for one in self._chunks())
+        return float(np.quantile(np.concatenate(found), 0.99) / GAP)
+
     def learn(self, learned: Learned, drawn: States, search: bool) -> Learned:
         """Look for other modes and clusterings, and fit the proposals to those and to where the chains have been."""
         problem, effort, recent = self.problem, self.effort, drawn.flat()
         noise = np.median(recent.noise, axis=0)
-        recent, reference = (
-            recent.at(self.rng.permutation(len(recent.labels))[: 10 * effort.slots]),
-            problem.noise(noise[None]),
-        )
-        gap = self._gap(reference, learned.charts, recent.at(np.s_[:100]))
+        recent = joined([learned.states, recent.at(self.rng.permutation(len(recent.labels))[: 10 * effort.slots])])
+        reference, gap = problem.noise(noise[None]), self.gap(learned, drawn)
         grow = gap > 1 and len(learned.found.labels) > 0
         if search:
             learned = learned._replace(charts=self._searched(problem, reference, learned.charts, recent.points))
@@ -221,11 +225,6 @@ class Learner:
             np.tile(learned.steps.mean(axis=0), (effort.scouts, 1)),
         )
         return self._run(learned, starts, steps, draws=4, apart=5, held=True, adapt=True)[0]
-
-    def _gap(self, noise: Noise, charts: Charts, states: States) -> float:
-        points, gaps = states.points.swapaxes(0, 1), partial(atlases.gaps, self.problem, noise)
-        found = self.team(partial(gaps, one, charts.at(one), points[one]) for one in self._chunks())
-        return float(np.quantile(np.concatenate(found), 0.99) / GAP)
 
     def _trimmed(self, noise: Noise, charts: Charts, states: States) -> Charts:
         trim = partial(atlases.trim, self.problem, noise)

@@ -18,7 +18,7 @@ from metamodel.population.atlas import Charts
 from metamodel.population.chains import States, joined
 from metamodel.population.draws import Draws
 from metamodel.population.kernel.arrays import Sketches
-from metamodel.population.learning import Learned, Learner
+from metamodel.population.learning import FEW_CELLS, Learned, Learner
 from metamodel.population.problem import Problem
 from metamodel.population.team import Team
 from metamodel.progress import meter
@@ -30,7 +30,9 @@ CALM, LONGEST_WARM_UP = 4, 16
 FIRST_DRAWS, MOST_DRAWS = 256, 800
 ROUGHNESS = 0.02
 """A cell's approximate log likelihood must be this close to the exact one, in root mean square."""
-STRETCH = 8000
+STUCK = 1.5
+"""With a gap this large, the atlas is mended at once and not when the round ends."""
+STRETCH = 5000
 """About how many cells a chain sweeps between two looks at the progress."""
 
 
@@ -155,13 +157,15 @@ def _next(learner: Learner, stage: _Stage, late: bool) -> _Stage:
 
 
 def _round(learner: Learner, learned: Learned, kept: States, tally: _Tally) -> tuple[Learned, States, _Tally]:
-    """Add three quarters as many draws as are kept, and drop the earliest eighth of those."""
+    """Add three quarters as many draws as are kept, and drop the earliest quarter of those."""
     count, apart = kept.labels.shape[1], tally.apart
-    parts, left = ([kept.at(np.s_[:, count // 8 :])], count * 3 // 4) if tally.kept_rounds else ([], FIRST_DRAWS)
+    parts, left = ([kept.at(np.s_[:, count // 4 :])], count * 3 // 4) if tally.kept_rounds else ([], FIRST_DRAWS)
     sweeps = tally.sweeps + left * apart
     while left:
         learned, part = learner.draw(learned, min(left, -(-STRETCH // (apart * learner.problem.cells))), apart)
         parts, left = [*parts, part], left - part.labels.shape[1]
+        if left and learner.problem.cells <= FEW_CELLS and learner.gap(learned, part) > STUCK:
+            learned = learner.learn(learned, joined([*parts, *[part] * len(parts)], axis=1), search=False)
     if (kept := joined(parts, axis=1)).labels.shape[1] > MOST_DRAWS:
         kept, apart = kept.at(np.s_[:, 1::2]), 2 * apart
     return (
