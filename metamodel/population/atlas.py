@@ -46,21 +46,25 @@ class Visits(NamedTuple):
     spreads: Floats
 
 
-def packed(problem: Problem, charts: Charts) -> Atlas:
+def packed(problem: Problem, charts: Charts, window: float = WINDOW) -> Atlas:
     """As the kernels take it."""
     cells, count, size = charts.centres.shape
-    curvatures = charts.curvatures + diagonal((WINDOW * problem.reach) ** -2)
+    curvatures = charts.curvatures + diagonal((window * problem.reach) ** -2)
     # A slope must not promise much more than the cell's best fit, so curvature is added along it.
     promised = np.vecdot(charts.slopes, np.linalg.solve(curvatures, charts.slopes[..., None])[..., 0]) / 2
     allowed = charts.levels.max(axis=1, keepdims=True) - charts.levels + size + PROMISE
     added = (1 / allowed - 1 / np.maximum(promised, allowed))[..., None, None] / 2
     curvatures = (curvatures + added * charts.slopes[..., None] * charts.slopes[..., None, :]).reshape(cells, count, -1)
     entries = np.concatenate([charts.levels[..., None], charts.centres, charts.slopes, curvatures], axis=2)
-    return Atlas(
-        entries.reshape(cells, -1, LANES, (1 + size) ** 2).mT.copy().reshape(cells, count // LANES, -1),
-        count // LANES,
-        size,
-    )
+    blocks = entries.reshape(cells, -1, LANES, (1 + size) ** 2).mT.copy()
+    return Atlas(blocks.reshape(cells, count // LANES, -1), count // LANES, size)
+
+
+def packed_alone(problem: Problem, charts: Charts) -> Atlas:
+    """An atlas of each cell's first chart, which hardly fades."""
+    charts = charts.at(np.s_[:, [0] * LANES])
+    charts.levels[:] = np.where(np.arange(LANES), UNUSED, 0.0)
+    return packed(problem, charts, 100 * WINDOW)
 
 
 def diagonal(entries: Floats) -> Floats:
@@ -160,7 +164,7 @@ def improve(
 
     The first few are `spared`.
     """
-    rows, size = np.arange(len(cells))[:, None], len(problem.names)
+    rows = np.arange(len(cells))[:, None]
     truth = likelihoods(problem, noise, cells, visits.points)
     charts = _balanced(problem, refitted(problem, noise, cells, charts, 1), visits, truth)
     heights, used = _shares(problem, charts, visits.points)
@@ -170,7 +174,7 @@ def improve(
         apart = (visits.points - visits.points[rows, chosen[:, index, None]]) / problem.reach
         shortfall -= abs(shortfall) * np.exp(-(apart**2).mean(axis=-1)) + (apart == 0).all(axis=-1) * 1e9
     new = charts.at((rows, used[rows, chosen].argmax(axis=-1)))._replace(centres=visits.points[rows, chosen])
-    spreads = np.pad(visits.spreads[rows, chosen], ((0, 0), (0, 0), (0, size - visits.spreads.shape[2])))
+    spreads = _padded(problem, visits.spreads[rows, chosen])
     new = tethered(problem, new, visits.centres[rows, chosen], spreads**2 + problem.reach**2 / 4)
     new = _settled(problem, noise, cells, new, 3)
     worth = np.where(charts.levels > UNUSED, np.sqrt(used).sum(axis=1) + 5 * used.max(axis=1), -1)
@@ -178,6 +182,23 @@ def improve(
     for array, replacement in zip(charts, new, strict=True):
         array[rows, worth.argsort(axis=1, kind="stable")[:, :count]] = replacement
     return _balanced(problem, charts, visits, truth)
+
+
+def overview(problem: Problem, noise: Noise, cells: Indices, charts: Charts, visits: Visits) -> Charts:
+    """One broad chart for each cell, about the middle of its `visits`."""
+    rows, middle = np.arange(len(cells))[:, None], np.median(visits.points, axis=1, keepdims=True)
+    nearest = np.linalg.norm((visits.points - middle) / problem.reach, axis=-1).argmin(axis=1, keepdims=True)
+    start = visits.points[rows, nearest]
+    variances = _padded(problem, visits.spreads).mean(axis=1) ** 2 + visits.centres.var(axis=1) + problem.reach**2 / 4
+    broad = charts.at((rows, _shares(problem, charts, start)[1].argmax(axis=-1)))
+    broad = broad._replace(
+        centres=start, homes=np.median(visits.centres, 1, keepdims=True), tethers=1 / variances[:, None]
+    )
+    return _settled(problem, noise, cells, broad, 3)
+
+
+def _padded(problem: Problem, spreads: Floats) -> Floats:
+    return np.pad(spreads, ((0, 0), (0, 0), (0, len(problem.names) - spreads.shape[2])))
 
 
 def gaps(problem: Problem, noise: Noise, cells: Indices, charts: Charts, points: Floats) -> Floats:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from metamodel.population.kernel import cells, clusters, jumps, likelihood, noise
+from metamodel.population.kernel import cells, clusters, jumps, likelihood, noise, splits
 from metamodel.population.kernel.arrays import Atlas, Bench, Cells, Floats, Groups, Indices, Sketches, Walk
 from metamodel.population.problem import Problem
 
@@ -60,7 +60,6 @@ class Run(NamedTuple):
     """The sizes of the noise's steps."""
     counts: Indices
     """Runs of the model, and those that failed."""
-    accepted: Floats
 
 
 @contextmanager
@@ -110,28 +109,37 @@ def _state(walk: Walk) -> States:
     return States(*walk.groups, walk.cells.points, walk.noise.points, walk.cells.log_likelihood).at(np.s_[:, None])
 
 
-def _sweep(walk: Walk, sketches: Sketches, held: bool, rng: np.random.Generator):
-    """Every move that applies, but those of the noise."""
-    prior, count, a = walk.prior, walk.changed.shape[1], np.zeros(5)
+def _sweep(walk: Walk, broad: Walk, sketches: Sketches, held: bool, rng: np.random.Generator) -> None:
+    """Every move that applies, but those of the noise.
+
+    A cell that is carried along must stay within its chart, which holds a large cluster back. So some shifts use the
+    `broad` atlas, which has one chart for each cell.
+    """
+    prior, count = walk.prior, walk.changed.shape[1]
+    either = broad if rng.random() < count / (count + 25) else walk
     if not held:
-        a[0] = cells.reallocate(walk, rng)
+        cells.reallocate(walk, rng)
     if prior.unshared:
-        a[2] = clusters.shift(walk, False, rng)
-    if prior.unshared < walk.atlas.size:
-        a[3] = clusters.shift(walk, True, rng)
-    if len(prior.spreads):
-        a[1] = cells.nudge(walk, rng)
-        clusters.recentre(prior, walk.groups, walk.cells.points, rng)
         clusters.shift(walk, False, rng)
+    if prior.unshared < walk.atlas.size:
+        clusters.shift(walk, True, rng)
+        clusters.shift(either, True, rng)
+    if len(prior.spreads):
+        cells.nudge(walk, rng)
+        clusters.recentre(prior, walk.groups, walk.cells.points, rng)
+    if prior.unshared:
+        clusters.shift(either, False, rng)
     if prior.unshared and not held:
-        tries = min(3.0, 100 / count) if len(sketches.labels) else 0.0
-        a[4] = jumps.jump(walk, sketches, tries, 4 + count // 3, rng)
-    return a
+        if len(prior.spreads) == prior.unshared:
+            splits.split_or_merge(prior, walk.groups, walk.cells.points, 6, rng)
+        # The atlas's errors add up over a large cluster, so that its jumps are seldom accepted.
+        tries = min(3.0, (40 / count) ** 2) if len(sketches.labels) else 0.0
+        jumps.jump(walk, sketches, tries, 4 + count // 3, rng)
 
 
 def advance(
     problem: Problem,
-    atlas: Atlas,
+    atlases: tuple[Atlas, Atlas],
     sketches: Sketches,
     states: States,
     steps: Floats,
@@ -142,15 +150,15 @@ def advance(
     adapt: bool = False,
     held: bool = False,
 ) -> Run:
-    """Some `draws`, so many sweeps `apart`. Clusters that are `held` keep their cells."""
-    with _walking(problem, atlas, states) as walk:
-        spare, steps, found, accepted = problem.noise(states.noise), steps.copy(), [], np.zeros(5)
+    """Some `draws`, so many sweeps `apart`, with a fine and a broad atlas. `held` clusters keep their cells."""
+    with _walking(problem, atlases[0], states) as walk:
+        broad, spare, steps, found = walk._replace(atlas=atlases[1]), problem.noise(states.noise), steps.copy(), []
         for _ in range(draws):
             for _ in range(apart):
-                accepted += _sweep(walk, sketches, held, rng)
+                _sweep(walk, broad, sketches, held, rng)
                 noise.adjust(walk, spare, steps, 0.2 * adapt, rng)
             found.append(_state(walk))
-    return Run(joined(found, axis=1), steps, walk.bench.counts, accepted / draws / apart)
+    return Run(joined(found, axis=1), steps, walk.bench.counts)
 
 
 def fit_noise(problem: Problem, atlas: Atlas, states: States, rng: np.random.Generator) -> tuple[Floats, Floats]:

@@ -14,6 +14,7 @@ from metamodel.population.problem import Problem
 from metamodel.sampling.agreement import agreement, convergence
 
 FEWEST_DRAWS = 400
+MORE = "Allow more rounds or minutes, widen priors that conflict with the data, or fix unidentified parameters."
 PROBES = 24
 """The clusters of at most this many cells are followed in the diagnostics."""
 
@@ -62,4 +63,6 @@ class Draws:
 
     @cached_property
     def diagnostics(self) -> list[Diagnostic]:
-        return agreement(list(self.quantities), *self.convergence, None, fewest_draws=FEWEST_DRAWS)
+        checks = agreement(list(self.quantities), *self.convergence, None, FEWEST_DRAWS, MORE)
+        meaning = f"How much more probable a clustering or mode seems than any that the chains were in. {MORE}"
+        return [*checks, Diagnostic("the lead of a missed mode", self.learned.lead, 1.0, meaning)]

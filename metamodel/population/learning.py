@@ -23,6 +23,7 @@ from metamodel.population.team import Team
 
 CHAINS = 8
 GAP = 2.0
+"""The margin for the atlas's shortfall, in logarithms."""
 NEGLIGIBLE = 15.0
 """A clustering that is this much less probable than the best, in logarithms, is not proposed."""
 
@@ -52,6 +53,7 @@ class Learned(NamedTuple):
     """All that is needed to go on."""
 
     charts: Charts
+    broad: Charts
     found: States
     """A state in each of the best clusterings and modes so far."""
     sketches: Sketches
@@ -66,6 +68,10 @@ class Learned(NamedTuple):
 
 def _stacked[Parts: tuple[Any, ...]](parts: Sequence[Parts]) -> Parts:
     return type(parts[0])(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _side_by_side(first: Charts, second: Charts) -> Charts:
+    return Charts._make(np.concatenate(pair, axis=1) for pair in zip(first, second, strict=True))
 
 
 def _visits(states: States, cells: Indices) -> Visits:
@@ -93,12 +99,20 @@ class Learner:
         charts = self._searched(problem, problem.noise(noise), charts)
         states, _ = self._relaxed(charts, scouting.dispersed(problem, charts, noise[0], CHAINS, rng))
         sketches, _ = scouting.sketch(problem, atlases.packed(problem, charts), states.at(np.s_[:0]), 2, rng)
-        return Learned(charts, states.at(np.s_[:0]), sketches, states, np.tile(steps, (CHAINS, 1)), np.inf, np.inf)
+        return Learned(
+            charts,
+            charts.at(np.s_[:, :1]),
+            states.at(np.s_[:0]),
+            sketches,
+            states,
+            np.tile(steps, (CHAINS, 1)),
+            np.inf,
+            np.inf,
+        )
 
     def draw(self, learned: Learned, draws: int, apart: int, adapt: bool = False) -> tuple[Learned, States]:
         """Some draws of each chain, so many sweeps `apart`."""
         drawn, steps = self._run(learned, learned.states, learned.steps, draws=draws, apart=apart, adapt=adapt)
-        self.main = self.accepted
         if adapt:
             steps = np.tile(np.exp(np.log(steps).mean(axis=0)), (CHAINS, 1))
         return learned._replace(states=drawn.at(np.s_[:, -1]), steps=steps), drawn
@@ -126,49 +140,52 @@ class Learner:
         """How far the atlas falls short at some draws, over its margin."""
         states = drawn.at(np.s_[:, :: -(-drawn.labels.shape[1] // 16)]).flat()
         gaps = partial(atlases.gaps, self.problem, self.problem.noise(np.median(states.noise, axis=0)[None]))
-        found = self.team(partial(gaps, one, learned.charts.at(one), _visits(states, one).points) for one in self._chunks())
+        found = self.team(
+            partial(gaps, one, learned.charts.at(one), _visits(states, one).points) for one in self._chunks()
+        )
         return float(np.quantile(np.concatenate(found), 0.99) / GAP)
 
-    def learn(self, learned: Learned, drawn: States, search: bool) -> Learned:
-        """Look for other modes and clusterings, and fit the proposals to those and to where the chains have been."""
-        problem, effort, recent = self.problem, self.effort, drawn.flat()
-        noise = np.median(recent.noise, axis=0)
-        recent = joined([learned.states, recent.at(self.rng.permutation(len(recent.labels))[: 10 * effort.slots])])
-        reference, gap = problem.noise(noise[None]), self.gap(learned, drawn)
-        grow = gap > 1 and len(learned.found.labels) > 0
-        if search:
-            learned = learned._replace(charts=self._searched(problem, reference, learned.charts, recent.points))
-        scouted = self._scouted(learned, recent, noise)
+    def learn(self, learned: Learned, drawn: States, search: bool, restart: bool = False) -> Learned:
+        """Look for other modes and clusterings, and fit the proposals to those and to where the chains have been.
+
+        It may `restart` up to half of the chains, if their regions are negligible, at the best that has been found.
+        """
+        problem, effort, gap = self.problem, self.effort, self.gap(learned, drawn)
+        chosen = self.rng.permutation(drawn.noise[..., 0].size)[: 10 * effort.slots]
+        recent = joined([learned.states, drawn.at(np.unravel_index(chosen, drawn.labels.shape[:2]))])
+        noise = problem.noise(np.median(recent.noise, axis=0, keepdims=True))
+        charts = self._searched(problem, noise, learned.charts, recent.points[0]) if search else learned.charts
+        scouted = self._scouted(learned._replace(charts=charts), recent, noise.points[0])
         found = joined([learned.found, scouted.at(np.s_[:, -1])])
 
-        if grow and learned.charts.levels.shape[1] < effort.most_slots:
-            more = zip(learned.charts, modes.unused(problem, LANES), strict=True)
-            learned = learned._replace(charts=Charts._make(np.concatenate(pair, axis=1) for pair in more))
-        visited = joined([recent, found, scouted.at(np.s_[:, -2])])
-        improve = partial(atlases.improve, problem, reference, count=effort.renewed + LANES * grow, spared=effort.modes)
-        charts = self._by_cell(lambda one: partial(improve, one, learned.charts.at(one), _visits(visited, one)))
-        every = joined([found, recent.at(np.s_[: effort.sketches])])
-        charts = self._trimmed(reference, charts, joined([found, recent.at(np.s_[: 4 * effort.sketches])]))
-        charts = self._trimmed(reference, charts, self._relaxed(charts, every)[0])
+        more = LANES * (gap > 1 and len(learned.found.labels) > 0)
+        if more and charts.levels.shape[1] < effort.most_slots:
+            charts = _side_by_side(charts, modes.unused(problem, more))
+        improve = partial(atlases.improve, count=effort.renewed + more, spared=effort.modes)
+        charts = self._fitted(improve, noise, charts, joined([recent, found, scouted.at(np.s_[:, -2])]))
+        every = joined([recent.at(np.s_[: effort.sketches]), found])
+        charts = self._trimmed(noise, charts, joined([found, recent.at(np.s_[: 4 * effort.sketches])]))
+        charts = self._trimmed(noise, charts, self._relaxed(charts, every)[0])
+        broad = self._fitted(atlases.overview, noise, charts, recent)
+        return self._sketched(learned._replace(charts=charts, broad=broad, gap=gap), every, restart)
 
-        sketch = partial(scouting.sketch, problem, atlases.packed(problem, charts))
+    def _sketched(self, learned: Learned, every: States, restart: bool) -> Learned:
+        """`every` has the chains' states first, then others that they have had, then those that scouts found."""
+        problem, count = self.problem, self.effort.sketches
+        sketch = partial(scouting.sketch, problem, atlases.packed(problem, learned.charts))
         parts = self.team(partial(sketch, every.at(one), 100, self._own()) for one in self._teams(len(every.labels)))
         sketches, evidence = _stacked([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
-        kept, chains = (
-            scouting.distinct(sketches, evidence, effort.sketches),
-            np.arange(len(found.labels), len(evidence)),
-        )
-        chosen = np.union1d(kept[evidence[kept] > evidence[kept[0]] - NEGLIGIBLE], chains)
-        lead = (evidence[kept[0]] - evidence[chains].max()) / (5 + np.sqrt(problem.cells))
-        self.evidence = np.append(evidence[chains].max(), evidence[kept])
-        return Learned(
-            charts,
-            every.at(kept),
-            Sketches._make(one[chosen] for one in sketches),
-            learned.states,
-            learned.steps,
-            lead,
-            gap,
+        kept = scouting.distinct(sketches, evidence, count)
+        behind, states = evidence[kept[0]] - evidence, learned.states.at(...)
+        chosen = np.union1d(kept[behind[kept] < NEGLIGIBLE], np.arange(count))
+        lagging = np.argsort(-behind[:CHAINS])[: restart * CHAINS // 2]
+        for array, best in zip(states, every.at(kept[:1]), strict=True):
+            array[lagging[behind[lagging] > 2 * NEGLIGIBLE + np.sqrt(problem.cells)]] = best
+        return learned._replace(
+            found=every.at(kept),
+            sketches=Sketches._make(array[chosen] for array in sketches),
+            states=states,
+            lead=float(behind[:count].min() / (5 + np.sqrt(problem.cells))),
         )
 
     def _own(self) -> np.random.Generator:
@@ -187,7 +204,7 @@ class Learner:
     def _searched(self, problem: Problem, noise: Noise, charts: Charts, visited: Floats | None = None) -> Charts:
         count, best = self.effort.modes, charts.at(np.s_[:, :3])
         hints = best.centres[best.levels > UNUSED]
-        hints = hints if visited is None else np.concatenate([hints, visited[0]])
+        hints = hints if visited is None else np.concatenate([hints, visited])
         search = partial(modes.search, problem, noise)
         found = self._by_cell(
             lambda one: partial(search, one, charts.at(np.s_[one, :count]), hints, self.effort.starts, self._own())
@@ -198,9 +215,7 @@ class Learner:
                 f"no parameters were found that can explain cell {self.cells[cell]!r}. At the priors' medians, {why}. "
                 "Check the model, the priors and the traces' steps."
             )
-        return Charts._make(
-            np.concatenate([new, old[:, count:]], axis=1) for new, old in zip(found, charts, strict=True)
-        )
+        return _side_by_side(found, charts.at(np.s_[:, count:]))
 
     def _relaxed(self, charts: Charts, states: States) -> tuple[States, Floats]:
         relax = partial(scouting.relaxed, self.problem, atlases.packed(self.problem, charts))
@@ -226,13 +241,16 @@ class Learner:
         )
         return self._run(learned, starts, steps, draws=4, apart=5, held=True, adapt=True)[0]
 
+    def _fitted(self, fit: Callable[..., Charts], noise: Noise, charts: Charts, visited: States) -> Charts:
+        return self._by_cell(lambda one: partial(fit, self.problem, noise, one, charts.at(one), _visits(visited, one)))
+
     def _trimmed(self, noise: Noise, charts: Charts, states: States) -> Charts:
         trim = partial(atlases.trim, self.problem, noise)
         return self._by_cell(lambda one: partial(trim, one, charts.at(one), _visits(states, one), self._own()))
 
     def _run(self, learned: Learned, states: States, steps: Floats, **options: Any) -> tuple[States, Floats]:
-        call = partial(advance, self.problem, atlases.packed(self.problem, learned.charts), learned.sketches, **options)
+        both = atlases.packed(self.problem, learned.charts), atlases.packed_alone(self.problem, learned.broad)
+        call = partial(advance, self.problem, both, learned.sketches, **options)
         runs = self.team(partial(call, states.at(one), steps[one], rng=self._own()) for one in self._teams(len(steps)))
         self.counts += sum(run.counts for run in runs)
-        self.accepted = np.mean([run.accepted for run in runs], axis=0)
         return joined([run.draws for run in runs]), np.concatenate([run.steps for run in runs])

@@ -122,37 +122,21 @@ def _next(learner: Learner, stage: _Stage, late: bool) -> _Stage:
     if problem.courses.rough and not _roughness(problem, learned.states) <= ROUGHNESS:
         tally = replace(tally, refinements=tally.refinements + 1, calm=min(tally.calm, CALM - 2), kept_rounds=0)
         learner.problem = problem.finer(1)
-    learned = learner.learn(learned, kept, search=tally.stages < 6 or tally.stages % 3 == 0)
+    search, restart = tally.stages < 6 or tally.stages % 3 == 0, tally.stages > 0 and not tally.kept_rounds
+    learned = learner.learn(learned, kept, search, restart)
+    if learned.lead > 1:
+        tally = replace(tally, calm=0, kept_rounds=0)
+    else:
+        tally = replace(
+            tally, calm=tally.calm + 1 if learned.gap <= 1 or tally.rounds else min(tally.calm + 1, CALM - 2)
+        )
     tally = replace(
         tally,
         stages=tally.stages + 1,
-        calm=0
-        if learned.lead > 1
-        else tally.calm + 1
-        if learned.gap <= 1 or tally.rounds
-        else min(tally.calm + 1, CALM - 2),
-        kept_rounds=tally.kept_rounds if learned.lead <= 1 else 0,
         evaluations=tally.evaluations + int(learner.counts[0]),
         failures=tally.failures + int(learner.counts[1]),
         seconds=tally.seconds + time.monotonic() - began,
     )
-    import os
-
-    if os.environ.get("POPLOG"):
-        print(
-            f"{tally.seconds:.1f}",
-            tally.calm,
-            tally.rounds,
-            tally.refinements,
-            tally.sweeps,
-            learner.main.round(2),
-            kept.log_likelihood.sum(-1)[:, -16:].mean(1).round(),
-            (learned.states.sizes > 0).sum(1),
-            learner.evidence[:4].round(),
-            round(learned.gap, 1),
-            learned.charts.levels.shape[1],
-            flush=True,
-        )
     return _Stage(learned, kept, tally)
 
 
@@ -182,11 +166,11 @@ def _roughness(problem: Problem, states: States) -> float:
     return float(np.sqrt(((found - states.log_likelihood[chains, cells]) ** 2).sum() / max(1, len(found))))
 
 
-_KINDS: list[Any] = [Charts, States, Sketches, States, States]
+_KINDS: list[Any] = [Charts, Charts, States, Sketches, States, States]
 
 
 def _flattened(stage: _Stage) -> dict[str, Any]:
-    parts = enumerate([*stage.learned[:4], stage.kept])
+    parts = enumerate([*stage.learned[:5], stage.kept])
     arrays = {f"{part}.{name}": array for part, own in parts for name, array in own._asdict().items()}  # type: ignore[attr-defined]
     return (
         arrays

@@ -41,7 +41,12 @@ def pooled_evidence(each: Floats) -> tuple[float, float]:
 
 
 def agreement(
-    names: Sequence[str], rhat: Floats, effective: Floats, evidence: Floats | None, fewest_draws: int = 100
+    names: Sequence[str],
+    rhat: Floats,
+    effective: Floats,
+    evidence: Floats | None,
+    fewest_draws: int = 100,
+    advice: str = MORE,
 ) -> list[Diagnostic]:
     """The checks, given what `convergence` finds for the named quantities, and each run's log evidence."""
     worst, fewest = int(rhat.argmax()), int(effective.argmin())
@@ -50,16 +55,16 @@ def agreement(
             "R-hat",
             float(rhat[worst]),
             1.01,
-            f"Independent runs must agree; they do so least on {names[worst]}. {MORE}",
+            f"Independent runs must agree; they do so least on {names[worst]}. {advice}",
         ),
         Diagnostic(
             "Monte Carlo error",
             float(effective[fewest] ** -0.5),
             fewest_draws**-0.5,
-            f"The error of a mean, in posterior sds. It is largest for {names[fewest]}. {MORE}",
+            f"The error of a mean, in posterior sds. It is largest for {names[fewest]}. {advice}",
         ),
     ]
     if evidence is not None:
-        meaning = f"The standard error of the log evidence, from the spread of independent runs. {MORE}"
+        meaning = f"The standard error of the log evidence, from the spread of independent runs. {advice}"
         checks.append(Diagnostic("error of the log evidence", pooled_evidence(evidence)[1], 0.2, meaning))
     return checks

@@ -12,8 +12,11 @@ from numpy.random import Generator
 from metamodel.compiled import compiled, inner
 from metamodel.compiled.lanes import LANES
 from metamodel.population.kernel import charts
-from metamodel.population.kernel.arrays import Atlas, Cells, Data, Floats, Groups, Indices, Walk
+from metamodel.population.kernel.arrays import Atlas, Cells, Data, Flags, Floats, Groups, Indices, Walk
 from metamodel.population.kernel.likelihood import evaluate
+
+BLIND = 0.03
+"""The share of a cell's proposals that ignore the atlas. They let it leave, or find, a place that the atlas lacks."""
 
 
 @compiled
@@ -64,18 +67,23 @@ def height(atlas: Atlas, cell: int, point: Floats, work: Floats, weights: Floats
 
 
 @compiled
-def gains(walk: Walk) -> Floats:
-    """Run the trials, and give the change in each cell's surplus."""
+def gains(walk: Walk, floors: Floats) -> Floats:
+    """Run the trials, and give the change in each cell's surplus, with these logarithms added under its atlas."""
     evaluate(walk.data, walk.prior.scales, walk.bench, walk.noise, walk.trial, walk.changed)
     atlas, cells, trial, changed = walk.atlas, walk.cells, walk.trial, walk.changed
     found, (work, weights) = np.zeros(changed.shape), room(atlas)
     for chain in range(len(changed)):
         for cell in range(changed.shape[1]):
             if changed[chain, cell]:
-                new = trial.log_likelihood[chain, cell] - height(atlas, cell, trial.points[chain, cell], work, weights)
-                old = cells.log_likelihood[chain, cell] - height(atlas, cell, cells.points[chain, cell], work, weights)
-                found[chain, cell] = new - old
+                new = np.logaddexp(floors[chain, cell], height(atlas, cell, trial.points[chain, cell], work, weights))
+                old = np.logaddexp(floors[chain, cell], height(atlas, cell, cells.points[chain, cell], work, weights))
+                found[chain, cell] = trial.log_likelihood[chain, cell] - cells.log_likelihood[chain, cell] + old - new
     return found
+
+
+@compiled
+def no_floors(changed: Flags) -> Floats:
+    return np.full(changed.shape, -math.inf)
 
 
 @compiled
@@ -110,19 +118,18 @@ def refresh(standard: Floats, share: float, rng: Generator) -> None:
 
 
 @compiled
-def _settle(walk: Walk, rng: Generator) -> float:
-    """Accept each cell on its own. Returns the share that moved."""
-    found, moved = gains(walk), 0
+def _settle(walk: Walk, floors: Floats, rng: Generator) -> None:
+    """Accept each cell on its own."""
+    found = gains(walk, floors)
     for chain in range(len(found)):
         for cell in range(found.shape[1]):
             if -rng.standard_exponential() < found[chain, cell]:
                 take(walk.data, walk.cells, walk.trial, chain, cell)
-                walk.groups.labels[chain, cell], moved = walk.proposed.labels[chain, cell], moved + 1
-    return moved / found.size
+                walk.groups.labels[chain, cell] = walk.proposed.labels[chain, cell]
 
 
 @compiled
-def nudge(walk: Walk, rng: Generator) -> float:
+def nudge(walk: Walk, rng: Generator) -> None:
     """Move each cell within one of the charts that it lies in."""
     atlas, groups, (work, weights) = walk.atlas, walk.groups, room(walk.atlas)
     standard = np.empty(groups.spreads.shape[2])
@@ -137,7 +144,7 @@ def nudge(walk: Walk, rng: Generator) -> float:
             refresh(standard, stride(0.15, rng), rng)
             charts.place(work, lane, centre, spread, standard, walk.trial.points[chain, cell])
             walk.proposed.labels[chain, cell], walk.changed[chain, cell] = label, True
-    return _settle(walk, rng)
+    _settle(walk, no_floors(walk.changed), rng)
 
 
 @compiled
@@ -161,22 +168,30 @@ def _cluster_weights(walk: Walk, chain: int, rng: Generator) -> Floats:
 
 
 @compiled
-def reallocate(walk: Walk, rng: Generator) -> float:
+def reallocate(walk: Walk, rng: Generator) -> None:
     """Give each cell a new cluster and a new point, in any of its modes. Given the weights, cells are independent."""
-    atlas, groups, (work, _) = walk.atlas, walk.groups, room(walk.atlas)
+    atlas, groups, (work, _), floors = walk.atlas, walk.groups, room(walk.atlas), no_floors(walk.changed)
     slots = groups.centres.shape[1]
     weights, chances = np.empty((slots, 2 * atlas.blocks * LANES)), np.empty(slots)
     for chain in range(len(groups.labels)):
         shares, centres, spreads = _cluster_weights(walk, chain, rng), groups.centres[chain], groups.spreads[chain]
         for cell in range(groups.labels.shape[1]):
-            top = -math.inf
+            top, total, point = -math.inf, 0.0, walk.trial.points[chain, cell]
             for slot in range(slots):
                 if shares[slot]:
                     chances[slot] = charts.weigh(atlas, cell, centres[slot], spreads[slot], work, weights[slot])
                     top = max(top, chances[slot])
             for slot in range(slots):
                 chances[slot] = shares[slot] * math.exp(chances[slot] - top) if shares[slot] else 0.0
-            slot, point = charts.pick(chances, rng.random()), walk.trial.points[chain, cell]
-            draw_point(atlas, cell, centres[slot], spreads[slot], work, weights[slot], point, rng)
+                total += chances[slot]
+            floors[chain, cell] = top + math.log(total / shares.sum() * BLIND / (1 - BLIND))
+            if rng.random() < BLIND:
+                slot = charts.pick(shares, rng.random())
+                assign(point, centres[slot])
+                for row in range(spreads.shape[1]):
+                    point[row] += spreads[slot, row] * rng.standard_normal()
+            else:
+                slot = charts.pick(chances, rng.random())
+                draw_point(atlas, cell, centres[slot], spreads[slot], work, weights[slot], point, rng)
             walk.proposed.labels[chain, cell], walk.changed[chain, cell] = slot, True
-    return _settle(walk, rng)
+    _settle(walk, floors, rng)

@@ -9,7 +9,18 @@ from metamodel.compiled import compiled, inner
 from metamodel.compiled.lanes import LANES
 from metamodel.population.kernel import charts
 from metamodel.population.kernel.arrays import Atlas, Floats, Groups, Hierarchy, Indices, Walk
-from metamodel.population.kernel.cells import assign, copy_groups, gains, height, refresh, room, sizes, stride, take
+from metamodel.population.kernel.cells import (
+    assign,
+    copy_groups,
+    gains,
+    height,
+    no_floors,
+    refresh,
+    room,
+    sizes,
+    stride,
+    take,
+)
 
 
 @compiled
@@ -206,7 +217,7 @@ def propose_shift(
 
 
 @compiled
-def shift(walk: Walk, together: bool, rng: Generator) -> float:
+def shift(walk: Walk, together: bool, rng: Generator) -> None:
     """Move clusters with their cells. Each is accepted on its own unless they move `together`."""
     groups, proposed, cells, trial = walk.groups, walk.proposed, walk.cells, walk.trial
     for chain in range(len(groups.labels)):
@@ -214,7 +225,7 @@ def shift(walk: Walk, together: bool, rng: Generator) -> float:
         points, moved = cells.points[chain], trial.points[chain]
         propose_shift(walk.prior, walk.atlas, proposed, chain, points, moved, together, np.bool_(False), rng)
     walk.changed[:] = True
-    found, slots, taken = gains(walk), groups.centres.shape[1], 0
+    found, slots = gains(walk, no_floors(walk.changed)), groups.centres.shape[1]
     for chain in range(len(found)):
         labels, totals = groups.labels[chain], np.zeros(slots)
         for cell in range(len(labels)):
@@ -227,5 +238,3 @@ def shift(walk: Walk, together: bool, rng: Generator) -> float:
         for cell in range(len(labels)):
             if totals[labels[cell]] > 0:
                 take(walk.data, cells, trial, chain, cell)
-                taken += 1
-    return taken / found.size

@@ -12,7 +12,7 @@ from numpy.random import Generator
 from metamodel.compiled import compiled, inner
 from metamodel.population.kernel import charts
 from metamodel.population.kernel.arrays import Atlas, Flags, Floats, Groups, Hierarchy, Sketches, Walk
-from metamodel.population.kernel.cells import assign, copy_groups, draw_point, gains, room, sizes, take
+from metamodel.population.kernel.cells import assign, copy_groups, draw_point, gains, no_floors, room, sizes, take
 
 FREEDOM = 10.0
 """Of the sketches' Student-t distributions."""
@@ -214,9 +214,9 @@ def redraw(atlas: Atlas, groups: Groups, changed: Flags, points: Floats, rng: Ge
 
 
 @compiled
-def jump(walk: Walk, sketches: Sketches, tries: float, count: int, rng: Generator) -> float:
+def jump(walk: Walk, sketches: Sketches, tries: float, count: int, rng: Generator) -> None:
     """Take `count` steps under the atlas, of which about so many are `tries` of a sketch, and accept them as one."""
-    groups, proposed, changed, taken = walk.groups, walk.proposed, walk.changed, 0
+    groups, proposed, changed = walk.groups, walk.proposed, walk.changed
     spare = Groups(groups.labels.copy(), groups.centres.copy(), groups.spreads.copy())
     changed[:] = False
     for chain in range(len(changed)):
@@ -227,12 +227,10 @@ def jump(walk: Walk, sketches: Sketches, tries: float, count: int, rng: Generato
             else:
                 _detach(walk.prior, walk.atlas, proposed, chain, changed[chain], rng)
     redraw(walk.atlas, proposed, changed, walk.trial.points, rng)
-    found = gains(walk)
+    found = gains(walk, no_floors(changed))
     for chain in range(len(changed)):
         if changed[chain].any() and -rng.standard_exponential() < found[chain].sum():
             copy_groups(groups, proposed, chain)
-            taken += 1
             for cell in range(changed.shape[1]):
                 if changed[chain, cell]:
                     take(walk.data, walk.cells, walk.trial, chain, cell)
-    return taken / len(changed)

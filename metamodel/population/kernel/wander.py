@@ -43,6 +43,16 @@ def wander(
                     means[chain] += math.lgamma(counts[slot] + 1.0)
             recentre(prior, one, points[chain : chain + 1], rng)
         means[chain] = means[chain] / count + prior.partitions[np.count_nonzero(counts)]
+        for cell in range(len(labels)):  # count the clusterings that differ only in doubtful cells
+            total = -math.inf
+            for slot in range(slots):
+                if counts[slot]:
+                    term = math.log(counts[slot]) + charts.weigh(
+                        atlas, cell, centres[slot], spreads[slot], work, weights
+                    )
+                    total = np.logaddexp(total, term)
+                    means[chain] -= term if slot == labels[cell] else 0.0
+            means[chain] += total
     return draws, means
 
 
