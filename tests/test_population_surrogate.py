@@ -55,7 +55,11 @@ def test_a_new_cell_has_both_modes_and_survives_saving(tmp_path):
 def test_coupled_to_another_model_it_agrees_with_quadrature():
     other = Network("assay", variables={"rate": Variable(mean=0.7, sd=0.4, static=True, unit="1/s")})
     joint = Metamodel([new_cell(), other], couplers=[Agree(new_cell()["rate"], other["rate"], sd=0.1)])
-    agrees(joint.infer(), stats.norm(0.7, np.sqrt(0.4**2 + 2 * 0.1**2)).pdf(GRID))
+    posterior, likelihood = joint.infer(), stats.norm(0.7, np.sqrt(0.4**2 + 2 * 0.1**2)).pdf(GRID)
+    agrees(posterior, likelihood)
+    weights, rates = density_of_a_new_cell() * likelihood, posterior.draws(4000)["decay.rate"].values
+    valley = weights[(GRID > 0.15) & (GRID < 0.7)].sum() / weights.sum()
+    assert np.mean((rates > 0.15) & (rates < 0.7)) == pytest.approx(valley, rel=0.4)
 
 
 def test_evidence_on_an_output_agrees_with_quadrature():

@@ -82,7 +82,8 @@ class Member:
     def _joined(self, rows: Indices, rng: np.random.Generator) -> Indices:
         """The slot that a new cell joins in each of these draws, or -1 for a cluster that has no cell yet."""
         order = in_order(self.fit.states.labels)[1]
-        passed = np.take_along_axis(weights(self.fit), order, axis=1).cumsum(axis=1)[rows] < rng.random((len(rows), 1))
+        evenly_spread = (rng.permutation(len(rows)) + rng.random()) / len(rows)  # so each cluster gets its share
+        passed = np.take_along_axis(weights(self.fit), order, axis=1).cumsum(axis=1)[rows] < evenly_spread[:, None]
         return np.pad(order, ((0, 0), (0, 1)), constant_values=-1)[rows, passed.sum(axis=1)]
 
     @property

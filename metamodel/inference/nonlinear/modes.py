@@ -18,6 +18,8 @@ NEAR = 0.05
 FLATTEST = 0.5
 """The least curvature in any direction, where the prior's is 1."""
 FREEDOM = 8
+BETWEEN = 0.2
+"""The share of draws that span all the modes. No weight would reveal mass between them that is never proposed."""
 
 
 class Mode(NamedTuple):
@@ -51,17 +53,22 @@ class Modes:
                     break
                 polished += 1
                 self.modes += [] if self._explains(mode.centre, mode.height) else [mode]
-        self._logs = np.array([np.linalg.slogdet(mode.root)[1] for mode in self.modes])
+        self._parts = list(self.modes)
         if self.modes:
-            self._shares = 0.95 * softmax(self._logs + [mode.height for mode in self.modes]) + 0.05 / len(self.modes)
+            masses = [np.linalg.slogdet(mode.root)[1] + mode.height for mode in self.modes]
+            self._shares = 0.95 * softmax(masses) + 0.05 / len(self.modes)
+        if len(self.modes) > 1:
+            self._parts.append(_spanning(self.modes))
+            self._shares = np.append((1 - BETWEEN) * self._shares, BETWEEN)
+        self._logs = np.array([np.linalg.slogdet(part.root)[1] for part in self._parts])
 
     def _explains(self, point: Floats, height: float) -> bool:
         return any(mode.distance(point) < 4 + 4 * max(0, mode.height - height) for mode in self.modes)
 
     def draw(self, count: int, rng: np.random.Generator) -> Floats:
-        chosen, size = rng.choice(len(self.modes), count, p=self._shares), len(self.modes[0].centre)
+        chosen, size = rng.choice(len(self._parts), count, p=self._shares), len(self.modes[0].centre)
         points = rng.standard_normal((count, size)) * np.sqrt(FREEDOM / rng.chisquare(FREEDOM, (count, 1)))
-        for index, mode in enumerate(self.modes):
+        for index, mode in enumerate(self._parts):
             points[chosen == index] = mode.centre + points[chosen == index] @ mode.root.T
         return points
 
@@ -69,8 +76,15 @@ class Modes:
         size = points.shape[1]
         power = (FREEDOM + size) / 2
         level = math.lgamma(power) - math.lgamma(FREEDOM / 2) - size * math.log(FREEDOM * math.pi) / 2
-        falls = np.transpose([power * np.log1p(mode.distance(points) / FREEDOM) for mode in self.modes])
+        falls = np.transpose([power * np.log1p(mode.distance(points) / FREEDOM) for mode in self._parts])
         return np.asarray(level + logsumexp(np.log(self._shares) - self._logs - falls, axis=1))
+
+
+def _spanning(modes: list[Mode]) -> Mode:
+    """With the mean and covariance of the modes together, so it stays narrow in directions in which they agree."""
+    centre = np.mean([mode.centre for mode in modes], axis=0)
+    rows = np.vstack([np.vstack([mode.root.T, mode.centre - centre]) for mode in modes]) / math.sqrt(len(modes))
+    return Mode(centre, np.asarray(np.linalg.qr(rows, mode="r")).T, math.nan)
 
 
 @quietly
