@@ -29,6 +29,16 @@ def test_the_simulations_run(page, tmp_path, monkeypatch):
     assert examples(page)["runs"].ok.all()
 
 
+def test_the_population_has_its_two_clusters():
+    fit = examples("docs/populations.md")["fit"]
+    assert not fit.failure
+    assert list(fit.clusters().cells) == [6, 6, 0]
+
+
+def test_the_comparison_of_populations_finds_the_plateau():
+    assert examples("docs/model-comparison.md")["comparison"].table().model[0] == "plateau"
+
+
 @pytest.mark.parametrize("module", [metamodel.graph.metamodel, metamodel.input_models.ode, metamodel.networks.network])
 def test_the_examples_in_docstrings_hold(module):
     failed, attempted = doctest.testmod(module)

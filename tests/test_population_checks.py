@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 import pytest
 from decaying_cells import DECAY, PLAIN, SD, TIMES, courses, relabelled, thirty
-from scipy import optimize, stats
+from scipy import optimize, signal, stats
 from statsmodels.tsa.stattools import acf
 from test_docs import examples
 
-from metamodel import InputError, LogNormal, Normal, Ode, Parameter, Population, PopulationFit, State, Traces
+from metamodel import Function, InputError, LogNormal, Normal, Ode, Parameter, Population, PopulationFit, State, Traces
 from metamodel.population.chains import States
 from metamodel.population.conflicts import _test
 from metamodel.population.draws import Draws
-from metamodel.population.results import WRITES
+from metamodel.population.results import WRITES, _start
 from metamodel.population.sections import chosen
 
 pytestmark = pytest.mark.filterwarnings("ignore::metamodel.diagnostics.DiagnosticWarning")
@@ -59,6 +59,7 @@ def test_a_right_model_covers_its_data_and_raises_no_alarm():
     found = thirty().predictive()
     assert 0.86 < found.table.inside.mean() < 0.96
     assert not found.correlated
+    assert not found.misfits.systematic.any()
     assert set(thirty().conflicts().verdict) == {"consistent"}
     assert set(thirty().identifiability().verdict) == {"identified"}
 
@@ -67,6 +68,55 @@ def test_independent_noise_on_correlated_residuals_is_called_too_narrow():
     waves = {cell: values + 0.1 * np.sin(TIMES) for cell, values in courses([0.3] * 2).items()}
     fit = placed(Population(decay("k", k=LogNormal(0.3, 1)), Traces(waves, "x", dt=0.5), **PLAIN))
     assert "intervals are too narrow. Fit with correlated noise." in " ".join(fit.results().summary)
+
+
+def scaled(shape, sd, memory=0.0):
+    """Six cells of that `shape` with AR(1) noise, each at times of its own, against a decay at the rate 0.3."""
+    rng = np.random.default_rng(0)
+    times = np.arange(50) / 5 + np.arange(6)[:, None] / 100
+    noise = signal.lfilter([np.sqrt(1 - memory**2)], [1, -memory], rng.normal(0, sd, (6, 150)))[:, 100:]
+    table = {"cell": np.arange(6).repeat(50), "time": times.ravel(), "value": (shape(times) + noise).ravel()}
+    return placed(Population(decay("k", k=LogNormal(0.3, 1)), Traces(pd.DataFrame(table), "x").min_max()), draws=200)
+
+
+@pytest.mark.parametrize(("sd", "memory"), [(0.01, 0), (0.15, 0), (0.05, 0.9), (0.1, 0.7)])
+def test_a_right_model_of_scaled_traces_leaves_no_misfit(sd, memory):
+    found = scaled(lambda times: np.exp(-0.3 * times), sd, memory).predictive()
+    assert not found.misfits.systematic[0]
+    assert found.errors.rmse.median() < 1.1 * sd
+    if not memory:  # the noise in the least and greatest value shifts the trace against the model
+        assert found.errors.mse_model.mean() > 1.2 * found.errors.mse.mean()
+
+
+def test_a_small_misfit_that_cells_share_is_found():
+    row = scaled(lambda times: np.exp(-0.3 * times) + 0.03 * np.sin(2 * times), 0.02).predictive().misfits.iloc[0]
+    assert (row.alike, row.large) == (True, False)
+
+
+def test_a_misfit_that_the_gain_hides_is_said_in_the_summary_and_the_report():
+    results = scaled(lambda times: -np.exp(-0.3 * times), 0.02).results()
+    assert "Systematic misfit in x: slow residuals are large in 6 of 6 cells" in " ".join(results.summary)
+    assert "Systematic misfit" in results.sections[1].text[0]
+
+
+def test_a_stochastic_model_does_not_pass_for_identified():
+    def noisy(times, k, idle, rng):
+        return {"x": 2 * np.exp(-k * times) + rng.normal(0, 0.01, len(times))}
+
+    model = Function("noisy", noisy, parameters={"k": LogNormal(0.3, 1), "idle": LogNormal(1, 1)}, outputs=["x"])
+    fit = placed(Population(model, four().replace(origin=1), **PLAIN))
+    assert list(fit.identifiability().verdict) == ["not judged"] * 2
+    with pytest.raises(InputError, match="noisy is stochastic"):
+        fit.loo()
+    summary = " ".join(fit.results().summary)
+    assert "The model is stochastic" in summary
+    assert "begin at the model's time -1. The model has no start" in summary
+
+
+def test_frames_before_the_models_start_are_mentioned():
+    fit = placed(Population(DECAY.replace(start_time=2), four(), **PLAIN))
+    assert "time 0, and the model starts at 2. Earlier frames" in " ".join(_start(fit))
+    assert not list(_start(thirty()))
 
 
 @pytest.mark.parametrize("width", [1e-3, 1.0])

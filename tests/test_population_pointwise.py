@@ -91,14 +91,20 @@ def test_likelihoods_are_those_of_dense_matrices(step, scaling_error, noise, sd)
 
 
 @pytest.mark.parametrize("sd", [None, 0.1])
-def test_replicates_have_the_covariance_of_the_noise(sd):
-    made, draws = population("range", sd=sd), 20_000
+@pytest.mark.parametrize("step", ["range", "change"])
+def test_the_error_of_scaling_is_drawn_given_the_data_and_the_noise_anew(step, sd):
+    made, draws = population(step, sd=sd), 20_000
     point, noise = np.array([0.3, -0.2]), np.full(len(made.problem.noise_names), 0.5)
     cell = Cell(made.problem, 1, np.tile(noise, (draws, 1)))
-    f, matrix, freedom = dense(made, "range", 0, point, noise)
-    if freedom < np.inf:
-        residuals = made.series[1][0].values - f
-        matrix = matrix * (freedom + residuals @ np.linalg.solve(matrix, residuals)) / (freedom + len(f) - 2)
-    found = cell.replicates(np.tile(cell.predicted(point[None]), (draws, 1)), np.random.default_rng(0))[:, : len(f)]
-    white = np.linalg.solve(np.linalg.cholesky(matrix), (found - f).T)
+    f, matrix, freedom = dense(made, step, 0, point, noise)
+    plain = dense(made.replace(scaling_error=False), step, 0, point, noise)[1]
+    residuals, scaling = made.series[1][0].values - f, matrix - plain
+    pull = np.linalg.solve(matrix, residuals)
+    size = (freedom + residuals @ pull) / (freedom + len(f) - 2) if freedom < np.inf else 1
+    found = cell.replicates(np.tile(cell.predicted(point[None]), (draws, 1)), np.random.default_rng(0))
+    fitted, replicates = (one[:, : len(f)] for one in found)
+    left = size * (scaling - scaling @ np.linalg.solve(matrix, scaling))
+    assert fitted.mean(axis=0) == pytest.approx(f + scaling @ pull, abs=0.03 * left.max() ** 0.5)
+    assert np.cov(fitted.T) == pytest.approx(left, abs=0.05 * left.max())
+    white = np.linalg.solve(np.linalg.cholesky(size * plain), (replicates - fitted).T)
     assert white @ white.T / draws == pytest.approx(np.eye(len(f)), abs=0.05)

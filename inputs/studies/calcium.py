@@ -79,7 +79,7 @@ class CalciumStudy(Study):
             try:
                 return Traces(self.data, **options)
             except InputError as error:
-                if "Give dt" not in error.message:
+                if error.place != ("dt",):
                     raise
         return Traces(self.data, dt=f"{self.dt or self.rows[self.row].dt} s", **options)
 

@@ -112,22 +112,24 @@ def plot_cluster_counts(table: pd.DataFrame, ax: Axes) -> Axes:
 
 def plot_checks(table: pd.DataFrame, x: str, y: str, ax: Axes) -> Axes:
     """A panel for each cell in the table of a `PopulationPredictive`, with a `cluster` column."""
-    cells = list(table.groupby(["cell", "cluster"], sort=False))
+    cells, scaled = list(table.groupby(["cell", "cluster"], sort=False)), (table.model != table.fitted).any()
     for own, ((_, cluster), rows) in zip(panels(ax, [f"cell {c}" for (c, _), _ in cells], x, y), cells, strict=True):
         shade = own.fill_between(rows.time, rows.q05, rows.q95, color=colour(cluster), alpha=0.3, linewidth=0)
         [dots] = own.plot(rows.time, rows.value, ".", color=style.INK, markersize=1.5 if len(rows) > 40 else 3)
         [line] = own.plot(rows.time, rows.fitted, color=colour(cluster), linewidth=1.1)
-    style.legend(ax, [(dots, "data"), (line, "model"), (shade, "90% of new data")])
+        alone = own.plot(rows.time, rows.model, "--", color=style.GREY, linewidth=0.8) if scaled else []
+    entries = [(dots, "data"), (line, "fitted"), *((one, "without scaling error") for one in alone)]
+    style.legend(ax, [*entries, (shade, "90% of new data")])
     return ax
 
 
 def plot_errors(table: pd.DataFrame, ax: Axes) -> Axes:
-    """Each cell's `mse`, beside its `mse_evolution` if there is one."""
+    """Each cell's `mse_model`, beside its `mse_evolution` if there is one."""
     ax, rows = style.prepared(ax), np.arange(len(table))
-    entries = [(ax.plot(table.mse, rows, "o", color=style.INK, markersize=4)[0], "posterior mean")]
+    entries = [(ax.plot(table.mse_model, rows, "o", color=style.INK, markersize=4)[0], "posterior mean")]
     if "mse_evolution" in table:
         entries.append((ax.plot(table.mse_evolution, rows, "x", color=style.RED)[0], "differential evolution"))
-    if (errors := table.filter(["mse", "mse_evolution"]).to_numpy()).min() > 0:
+    if (errors := table.filter(["mse_model", "mse_evolution"]).to_numpy()).min() > 0:
         _logarithmic(ax, errors.min(), errors.max())
     style.name_rows(ax, [f"cell {cell}" for cell in table.cell])
     style.label(ax, "mean squared error")

@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 from metamodel.diagnostics import Diagnostic, failure_of, marked
@@ -57,6 +58,14 @@ class PopulationFit:
     def clustering(self) -> labels.Clustering:
         """The clusters that all tables speak of, and how those of each of the `states` match them."""
         return labels.clustering(self.states.labels)
+
+    @cached_property
+    def stochastic(self) -> bool:
+        """Whether two runs of the model with the same parameters differ."""
+        problem = self.sample.problem
+        cells = np.tile(np.arange(min(problem.cells, 8)), 2)
+        first, second = np.split(problem.courses(problem.natural(self.states.points[0, cells]), cells), 2)
+        return not np.allclose(first, second, rtol=1e-9, atol=0, equal_nan=True)
 
     def rows(self, *levels: str) -> dict[str, int]:
         """Where the `states` have each free parameter, or each of some `levels`. They are in the model's order."""

@@ -16,9 +16,8 @@ from scipy.sparse.csgraph import connected_components
 
 from metamodel.calibration.likelihood import Likelihood
 from metamodel.diagnostics import marked
-from metamodel.population.kernel import arrays
 from metamodel.population.kernel.arrays import Floats, Indices
-from metamodel.population.pointwise import Cell, _smoothed, evenly
+from metamodel.population.pointwise import Cell, evenly
 from metamodel.population.problem import Problem
 from metamodel.population.scales import slopes
 from metamodel.progress import progress
@@ -32,32 +31,16 @@ FIRM, OPEN, WIDEST = 0.25, 0.5, 10.0
 """In those units, the sd up to which a combination is fixed, that beyond which a parameter is open, and the most."""
 
 
-class _Informed(Cell):
-    def information(self, points: Floats, units: Floats) -> Floats:
-        """By draw, about the parameters in their `units`."""
-        size, problem = points.shape[1], self.problem
-        rates = (_scaled(problem, points + 0.01) - _scaled(problem, points - 0.01)) / (0.02 * units)
-        shifts = (STEP / np.maximum(rates, STEP))[:, None] * np.eye(size)
-        near = points[:, None] + np.concatenate([np.zeros((len(points), 1, size)), shifts, -shifts], axis=1)
-        values, predicted = _scaled(problem, near), self.predicted(near.reshape(-1, size)).reshape(*near.shape[:2], -1)
-        spans = np.linalg.diagonal(values[:, 1 : size + 1] - values[:, size + 1 :]) / units
-        changes = (predicted[:, 1 : size + 1] - predicted[:, size + 1 :]) / np.maximum(spans, 1e-300)[..., None]
-        changes, found = np.nan_to_num(changes, posinf=0, neginf=0).swapaxes(0, 1), np.zeros((len(points), size, size))
-        for channel, own in self._series:
-            sides = np.stack([*changes[..., own], *self._errors(channel, predicted[:, 0, own])])
-            both = np.einsum("adv,bdv->dab", sides, _smoothed(self.noise.filters[:, own], sides)[0])
-            across, errors = both[:, :size, size:], both[:, size:, size:] + np.eye(len(sides) - size)
-            left = both[:, :size, :size] - across @ np.linalg.solve(errors, across.mT)
-            found += left / self._variance(channel, own, predicted[:, 0, own])[:, None, None]
-        return np.nan_to_num(found)
-
-    def _variance(self, channel: int, own: slice, predicted: Floats) -> Floats:
-        """Of this cell's noise."""
-        variance, shape = self.noise.values[:, channel, arrays.SD] ** 2, self.noise.values[:, channel, arrays.LIKENESS]
-        if self.data.roles[channel, arrays.LIKENESS] < 0:
-            return variance
-        squares = self._solved(channel, own, predicted)[0][:, 0]
-        return np.asarray((shape * variance + squares / 2) / (shape + predicted.shape[1] / 2))
+def _information(cell: Cell, points: Floats, units: Floats) -> Floats:
+    """By draw, about the parameters in their `units`."""
+    size, problem = points.shape[1], cell.problem
+    rates = (_scaled(problem, points + 0.01) - _scaled(problem, points - 0.01)) / (0.02 * units)
+    shifts = (STEP / np.maximum(rates, STEP))[:, None] * np.eye(size)
+    near = points[:, None] + np.concatenate([np.zeros((len(points), 1, size)), shifts, -shifts], axis=1)
+    values, predicted = _scaled(problem, near), cell.predicted(near.reshape(-1, size)).reshape(*near.shape[:2], -1)
+    spans = np.linalg.diagonal(values[:, 1 : size + 1] - values[:, size + 1 :]) / units
+    changes = (predicted[:, 1 : size + 1] - predicted[:, size + 1 :]) / np.maximum(spans, 1e-300)[..., None]
+    return np.nan_to_num(cell.information(predicted[:, 0], np.nan_to_num(changes, posinf=0, neginf=0).swapaxes(0, 1)))
 
 
 def _scaled(problem: Problem, points: Floats) -> Floats:
@@ -68,12 +51,15 @@ def _scaled(problem: Problem, points: Floats) -> Floats:
 
 def identifiability_table(fit: PopulationFit) -> pd.DataFrame:
     """See `PopulationFit.identifiability`."""
+    if fit.stochastic:  # its differences would be noise, and would pass for information
+        unknown = {"parameter": list(fit.rows()), "verdict": "not judged", "relative_sd": np.nan, "combination": ""}
+        return marked(pd.DataFrame(unknown), fit.failure)
     problem, states = fit.sample.problem.changed(Likelihood.exact), evenly(fit.sample.states, DRAWS)
     scales, size = problem.prior.scales, len(problem.names)
     sizes = np.median(abs(problem.natural(states.points)), axis=(0, 1))
     units = np.maximum(np.where(scales.logarithmic, 1.0, sizes), slopes(scales))
     cells = progress(range(problem.cells), "Judging what the traces determine")
-    single = np.stack([_Informed(problem, i, states.noise).information(states.points[:, i], units) for i in cells], 1)
+    single = np.stack([_information(Cell(problem, i, states.noise), states.points[:, i], units) for i in cells], 1)
 
     covariances = np.concatenate([_covariances(*pair, problem) for pair in zip(single, states.labels, strict=True)])
     sd = np.sqrt(np.median(np.linalg.diagonal(covariances), axis=0))

@@ -111,6 +111,9 @@ def loo(fit: PopulationFit, **given: Any) -> Loo:
     whole = options.leave_out == "cell"
     if whole and len(drawn.cells) < 2:
         raise InputError("there is only one cell, so none is left to predict it. Leave out points.", ("leave_out",))
+    if fit.stochastic:
+        name = fit.population.model.name
+        raise InputError(f"{name} is stochastic, so one run does not give a draw's likelihood. Compare predictions.")
     leaving = Leaving(drawn, fit.population.clusters, options.draws, options.seed)
     units = pd.DataFrame({"cell": drawn.cells}) if whole else data
     table = pd.concat([units, _estimates(leaving, options.leave_out)], axis=1)

@@ -116,23 +116,49 @@ class Cell:
             found[:, own] = np.where(counted, density, 0.0)
         return np.where(np.isnan(found), -np.inf, found)
 
-    def replicates(self, predicted: Floats, rng: np.random.Generator) -> Floats:
-        """New data. Where cells differ in their noise, it has the variance that this cell's data suggest."""
-        found = predicted.copy()
+    def _variance(self, channel: int, own: slice, predicted: Floats, rng: np.random.Generator | None = None) -> Floats:
+        """Of this cell's noise, given its data: a draw, or without an `rng` the inverse of the mean precision."""
+        variance, shape = self.noise.values[:, channel, arrays.SD] ** 2, self.noise.values[:, channel, arrays.LIKENESS]
+        if self.data.roles[channel, arrays.LIKENESS] < 0:
+            return variance
+        squares, after = self._solved(channel, own, predicted)[0][:, 0], shape + self.data.counted[own].sum() / 2
+        return np.asarray((shape * variance + squares / 2) / (rng.gamma(after) if rng else after))
+
+    def _products(self, channel: int, own: slice, predicted: Floats, sides: Floats) -> tuple[Floats, Floats, Floats]:
+        """By draw, S' K^-1 S, E' K^-1 S and I + E' K^-1 E, for the `sides` S and the directions E of scaling errors."""
+        size, sides = len(sides), np.stack([*sides, *self._errors(channel, predicted)])
+        both = np.einsum("adv,bdv->dab", sides, _smoothed(self.noise.filters[:, own], sides)[0])
+        return both[:, :size, :size], both[:, size:, :size], both[:, size:, size:] + np.eye(len(sides) - size)
+
+    def information(self, predicted: Floats, changes: Floats) -> Floats:
+        """Fisher's, by draw. The `changes` are the slopes of what is `predicted`, by parameter, draw and value."""
+        found = np.zeros((len(predicted), len(changes), len(changes)))
         for channel, own in self._series:
-            values, total = self.noise.values[:, channel], self.noise.series[:, channel, 2]
-            variance, shape, white = values[:, arrays.SD] ** 2, values[:, arrays.LIKENESS], 1 - values[:, arrays.SHARE]
-            if self.data.roles[channel, arrays.LIKENESS] >= 0:
-                squares = self._solved(channel, own, predicted[:, own])[0][:, 0]
-                variance = (shape * variance + squares / 2) / rng.gamma(shape + self.data.counted[own].sum() / 2)
+            plain, across, errors = self._products(channel, own, predicted[:, own], changes[..., own])
+            left = plain - across.mT @ np.linalg.solve(errors, across)
+            found += left / self._variance(channel, own, predicted[:, own])[:, None, None]
+        return found
+
+    def replicates(self, predicted: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
+        """What is `predicted` with this cell's error of scaling, and new data about that.
+
+        The error of scaling and the variance of the noise are the cell's parameters, so they are drawn given its data.
+        """
+        fitted, noises = predicted.copy(), np.empty(predicted.shape)
+        for channel, own in self._series:
+            course = predicted[:, own]
+            sd = np.sqrt(self._variance(channel, own, course, rng))[:, None]
+            if errors := self._errors(channel, course):
+                _, pull, precision = self._products(channel, own, course, (self.data.observed[own] - course)[None])
+                pull = pull + sd[..., None] * np.linalg.cholesky(precision) @ rng.standard_normal(pull.shape)
+                fitted[:, own] += np.einsum("da,adv->dv", np.linalg.solve(precision, pull)[..., 0], errors)
+            total, white = self.noise.series[:, channel, 2:], 1 - self.noise.values[:, channel, [arrays.SHARE]]
             decays = self.noise.filters[:, own, 0]
             slow = rng.standard_normal(decays.shape)
             for i in range(1, slow.shape[1]):
                 slow[:, i] = decays[:, i] * slow[:, i - 1] + np.sqrt(1 - decays[:, i] ** 2) * slow[:, i]
-            noise = np.sqrt(total - white)[:, None] * slow + np.sqrt(white)[:, None] * rng.standard_normal(slow.shape)
-            noise += sum(rng.standard_normal((len(slow), 1)) * one for one in self._errors(channel, predicted[:, own]))
-            found[:, own] += np.sqrt(variance)[:, None] * noise
-        return found
+            noises[:, own] = sd * (np.sqrt(total - white) * slow + np.sqrt(white) * rng.standard_normal(slow.shape))
+        return fitted, fitted + noises
 
 
 def _smoothed(filters: Floats, sides: Floats) -> tuple[Floats, Floats]:
@@ -159,26 +185,11 @@ def evenly(states: States, draws: int) -> States:
     return flat.at(np.linspace(0, len(flat.labels) - 1, min(draws, len(flat.labels))).round().astype(int))
 
 
-def _gathered(fit: PopulationFit, draws: int, use: Callable[[Cell, Floats], Floats]) -> tuple[Floats, States]:
+def log_likelihoods(fit: PopulationFit, draws: int) -> tuple[Floats, States]:
+    """Of each value given its cell's other values, at `evenly` spread draws, and the states of those."""
     problem, states = fit.sample.problem, evenly(fit.sample.states, draws)
     found = np.empty((len(states.labels), len(problem.data.observed)))
     for index in progress(range(problem.cells), "Predicting cells"):
         cell = Cell(problem, index, states.noise)
-        found[:, cell.values] = use(cell, cell.predicted(states.points[:, index]))
+        found[:, cell.values] = cell.log_likelihoods(cell.predicted(states.points[:, index]))
     return found, states
-
-
-def predicted(fit: PopulationFit, draws: int) -> tuple[Floats, States]:
-    """The model through the traces' steps at `evenly` spread draws, and the states of those."""
-    return _gathered(fit, draws, lambda _, values: values)
-
-
-def replicates(fit: PopulationFit, draws: int, seed: int = 0) -> tuple[Floats, States]:
-    """Posterior predictive data of the same cells, at the same draws as `predicted`."""
-    rng = np.random.default_rng(seed)
-    return _gathered(fit, draws, lambda cell, values: cell.replicates(values, rng))
-
-
-def log_likelihoods(fit: PopulationFit, draws: int) -> tuple[Floats, States]:
-    """Of each value given its cell's other values, at the same draws as `predicted`."""
-    return _gathered(fit, draws, Cell.log_likelihoods)

@@ -45,7 +45,7 @@ def population_results(fit: PopulationFit, sections: Sequence[Section]) -> Resul
     tables = [cells, fit.memberships(), fit.clusters(), fit.cluster_counts(), parameters, conflicts, identified]
     standard = [
         parts.clusters(fit, cells),
-        parts.checks(fit, cells, predictive.table, errors, shown),
+        parts.checks(fit, cells, predictive, errors, shown),
         parts.parameters(fit, cells, parameters, identified),
         parts.conflicts(conflicts),
     ]
@@ -72,6 +72,9 @@ def _population(fit: PopulationFit) -> Iterator[str]:
         f"Fitted {counted(len(sample.problem.names), 'parameter')} to {counted(len(sample.cells), 'cell')}, with "
         f"{population.noise} noise. {population.traces.describe()}"
     )
+    yield from _start(fit)
+    if fit.stochastic:
+        yield "The model is stochastic. The checks use new runs of it, and identifiability is not judged."
     if sample.failures:
         yield (
             f"The model failed in {sample.failures:,} of {counted(sample.evaluations, 'evaluation')}. Such parameters "
@@ -87,6 +90,18 @@ def _population(fit: PopulationFit) -> Iterator[str]:
         )
 
 
+def _start(fit: PopulationFit) -> Iterator[str]:
+    """What the model does at the first frames, unless they are simply those of a run from the origin."""
+    model = fit.population.model
+    first = min(one.frames[0] for cell in fit.population.series for one in cell if len(one.frames))
+    begins, start = f"The traces begin at the model's time {first:.4g}", model.start
+    if start is not None and (first < start or start != 0):
+        held = " Earlier frames are compared with its first values." * bool(first < start)
+        yield f"{begins}, and the model starts at {start:.4g}.{held}"
+    elif start is None and not model.times and first != 0:
+        yield f"{begins}. The model has no start of its own, so check that it is right when asked for times from there."
+
+
 def _checks(fit: PopulationFit, predictive: PopulationPredictive) -> Iterator[str]:
     errors = predictive.errors
     rmse = [f"{number(own.median(), 2)} in {name}" for name, own in errors.groupby("channel", sort=False).rmse]
@@ -94,6 +109,7 @@ def _checks(fit: PopulationFit, predictive: PopulationPredictive) -> Iterator[st
         f"The median cell has an RMSE of {listed(rmse, 6)}, and {predictive.table.inside.mean():.0%} of the values lie "
         "in their 90% predictive band."
     )
+    yield from parts.misfits(predictive)
     if predictive.correlated:
         found, expected = (number(errors[key].median(), 2) for key in ("autocorrelation", "autocorrelation_replicates"))
         fix = "Fit with correlated noise." if fit.population.noise == "independent" else "Check the model."

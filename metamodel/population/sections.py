@@ -13,9 +13,10 @@ from metamodel.plots import population as plots
 from metamodel.plots import style
 from metamodel.plots.estimates import plot_conflicts
 from metamodel.population.kernel.arrays import Floats
+from metamodel.population.predictive import PopulationPredictive
 from metamodel.population.quantities import of_all, of_clusters
 from metamodel.report import Figure, Section, Table
-from metamodel.report.wording import share
+from metamodel.report.wording import counted, share
 
 if TYPE_CHECKING:
     from metamodel.population.fit import PopulationFit
@@ -66,27 +67,50 @@ def clusters(fit: PopulationFit, cells: pd.DataFrame) -> Section:
     )
 
 
+def misfits(predictive: PopulationPredictive) -> Iterator[str]:
+    """A plain warning for each channel that the model misses systematically."""
+    for row in predictive.misfits[predictive.misfits.systematic].to_dict("records"):
+        large = (
+            f"slow residuals are large in {row['missed']:,} of {counted(row['cells'], 'cell')} "
+            f"({row['misfit']:.0%} of the trace's range in the median cell)"
+        )
+        alike = f"the cells' residuals share a shape (their mean cosine is {row['likeness']:.2f})"
+        yield (
+            f"Systematic misfit in {row['channel']}: {', and '.join([large] * row['large'] + [alike] * row['alike'])}. "
+            "Either the model lacks something or the recording drifts. The fit takes that for noise, so the "
+            "parameters may be biased even where the bands cover the data."
+        )
+
+
 def checks(
-    fit: PopulationFit, cells: pd.DataFrame, predictions: pd.DataFrame, errors: pd.DataFrame, shown: Sequence[str]
+    fit: PopulationFit,
+    cells: pd.DataFrame,
+    predictive: PopulationPredictive,
+    errors: pd.DataFrame,
+    shown: Sequence[str],
 ) -> Section:
     """The predictive bands and the errors of the cells that are `shown`."""
     figures = []
-    for channel, own in _of_cells(predictions, cells, shown).groupby("channel", sort=False):
+    for channel, own in _of_cells(predictive.table, cells, shown).groupby("channel", sort=False):
         plot, size = partial(plots.plot_checks, own, _time(fit), channel), plots.grid_size(own.cell.nunique())
         figures.append(Figure(f"predictive-{channel}", f"{channel}, in the colour of each cluster.", plot, own, size))
     for channel, own in errors[errors.cell.isin(shown)].groupby("channel", sort=False):
         draw, size = partial(plots.plot_errors, own), (3.1, 0.3 + 0.15 * len(own))
-        figures.append(Figure(f"errors-{channel}", f"The error in {channel}.", draw, own, size))
+        figures.append(Figure(f"errors-{channel}", f"In {channel}, with no error of scaling.", draw, own, size))
     text = (
-        "The bands are of new data from the same cells. They include the noise and any error of scaling, so one trace "
-        "often lies wholly inside. The error is that of the model's posterior mean. Differential evolution fits each "
-        "cell on its own by least squares, with no prior and no clusters, so its error is usually less. "
+        "The bands are of new data from the same cells, with their own error of scaling and with new noise. The error "
+        "is that of the posterior mean, and the misfit is its slow part over the trace's range. Differential evolution "
+        "fits each cell on its own by least squares, with no prior, no clusters and no error of scaling. "
         "Autocorrelation is that of neighbouring residuals, and should not be far above that of replicated data."
     ) + _selection(len(shown), len(cells), "the worst fitted, and the first ones of each cluster")
-    headings = {"mse": "MSE", "mse_evolution": "MSE by evolution", "rmse": "RMSE", "inside": "in 90% band"}
-    headings |= {"autocorrelation": "autocorrelation", "autocorrelation_replicates": "in replicates"}
+    headings = {"mse": "MSE", "mse_evolution": "MSE by evolution", "rmse": "RMSE", "misfit": "misfit"}
+    headings |= {
+        "inside": "in 90% band",
+        "autocorrelation": "autocorrelation",
+        "autocorrelation_replicates": "in replicates",
+    }
     worst = errors.sort_values("mse", ascending=False).filter(["cell", "channel", *headings]).rename(columns=headings)
-    return Section("Predictive checks", text, figures, [Table("errors", "Worst first.", worst)])
+    return Section("Predictive checks", [*misfits(predictive), text], figures, [Table("errors", "Worst first.", worst)])
 
 
 def _histogram(values: Floats, logarithmic: bool) -> pd.DataFrame:

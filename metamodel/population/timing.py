@@ -111,7 +111,8 @@ def row_times(table: Table, timing: Timing, dt: float | None) -> Floats | None:
         return table.numbers(timing.time)
     if dt is None:
         found = "no column holds the times" if timing.frame is None else f"{table.label(timing.frame)} counts frames"
-        raise table.error(f"{found}. Give dt, the time between frames, as in dt='0.6 s'; or give time_column.")
+        fix = "Give dt, the time between frames, as in dt='0.6 s'; or give time_column."
+        raise InputError(table.error(f"{found}. {fix}").message, ("dt",))
     if timing.frame is not None:
         frames = table.numbers(timing.frame)
         if (fraction := frames % 1 > 0).any():

@@ -56,7 +56,7 @@ class Traces(Spec):
     """Time courses of cells: a file, a DataFrame, an array of frames by columns, or a mapping from cell to values.
 
     `channels` are the formulas of the model that were observed, or a mapping from the table's label to each. `dt` is
-    the time between frames where no column holds the times, and `origin` the time at which the model starts. Steps are
+    the time between frames where no column holds the times, and `origin` the time that is the model's 0. Steps are
     methods, and apply in the order given.
 
     >>> traces = Traces({"a": [2, 6, 4], "b": [1, None, 3]}, "C", dt="0.5 s").min_max()
