@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from metamodel.population.kernel import cells, clusters, jumps, likelihood, noise, splits
-from metamodel.population.kernel.arrays import Atlas, Bench, Cells, Floats, Groups, Indices, Sketches, Walk
+from metamodel.population.kernel.arrays import SHARE, Atlas, Bench, Cells, Floats, Groups, Indices, Sketches, Walk
 from metamodel.population.problem import Problem
 
 
@@ -151,12 +151,14 @@ def advance(
     held: bool = False,
 ) -> Run:
     """Some `draws`, so many sweeps `apart`, with a fine and a broad atlas. `held` clusters keep their cells."""
+    repeats = 4 if (problem.data.roles[:, SHARE] < 0).all() else 2 if problem.cells < 100 else 1
     with _walking(problem, atlases[0], states) as walk:
         broad, spare, steps, found = walk._replace(atlas=atlases[1]), problem.noise(states.noise), steps.copy(), []
         for _ in range(draws):
             for _ in range(apart):
                 _sweep(walk, broad, sketches, held, rng)
-                noise.adjust(walk, spare, steps, 0.2 * adapt, rng)
+                for _ in range(repeats):
+                    noise.adjust(walk, spare, steps, 0.2 * adapt / repeats, rng)
             found.append(_state(walk))
     return Run(joined(found, axis=1), steps, walk.bench.counts)
 

@@ -13,12 +13,13 @@ import numpy as np
 from metamodel.compiled.lanes import LANES
 from metamodel.errors import InputError
 from metamodel.population import atlas as atlases
-from metamodel.population import modes, scouting
-from metamodel.population.atlas import Charts, Visits
+from metamodel.population import modes, refinement, scouting
+from metamodel.population.atlas import Charts
 from metamodel.population.chains import States, advance, fit_noise, joined
 from metamodel.population.kernel.arrays import Floats, Indices, Noise, Sketches
 from metamodel.population.kernel.charts import UNUSED
 from metamodel.population.problem import Problem
+from metamodel.population.refinement import Visits
 from metamodel.population.team import Team
 
 CHAINS = 8
@@ -139,7 +140,7 @@ class Learner:
     def gap(self, learned: Learned, drawn: States) -> float:
         """How far the atlas falls short at some draws, over its margin."""
         states = drawn.at(np.s_[:, :: -(-drawn.labels.shape[1] // 16)]).flat()
-        gaps = partial(atlases.gaps, self.problem, self.problem.noise(np.median(states.noise, axis=0)[None]))
+        gaps = partial(refinement.gaps, self.problem, self.problem.noise(np.median(states.noise, axis=0)[None]))
         found = self.team(
             partial(gaps, one, learned.charts.at(one), _visits(states, one).points) for one in self._chunks()
         )
@@ -161,12 +162,13 @@ class Learner:
         more = LANES * (gap > 1 and len(learned.found.labels) > 0)
         if more and charts.levels.shape[1] < effort.most_slots:
             charts = _side_by_side(charts, modes.unused(problem, more))
-        improve = partial(atlases.improve, count=effort.renewed + more, spared=effort.modes)
+        improve = partial(refinement.improve, count=effort.renewed + more, spared=effort.modes)
         charts = self._fitted(improve, noise, charts, joined([recent, found, scouted.at(np.s_[:, -2])]))
         every = joined([recent.at(np.s_[: effort.sketches]), found])
-        charts = self._trimmed(noise, charts, joined([found, recent.at(np.s_[: 4 * effort.sketches])]))
-        charts = self._trimmed(noise, charts, self._relaxed(charts, every)[0])
-        broad = self._fitted(atlases.overview, noise, charts, recent)
+        charts = self._mended(refinement.trim, noise, charts, joined([found, recent.at(np.s_[: 4 * effort.sketches])]))
+        charts = self._mended(refinement.polish, noise, charts, recent)
+        charts = self._mended(refinement.trim, noise, charts, self._relaxed(charts, every)[0])
+        broad = self._fitted(refinement.overview, noise, charts, recent)
         return self._sketched(learned._replace(charts=charts, broad=broad, gap=gap), every, restart)
 
     def _sketched(self, learned: Learned, every: States, restart: bool) -> Learned:
@@ -244,9 +246,10 @@ class Learner:
     def _fitted(self, fit: Callable[..., Charts], noise: Noise, charts: Charts, visited: States) -> Charts:
         return self._by_cell(lambda one: partial(fit, self.problem, noise, one, charts.at(one), _visits(visited, one)))
 
-    def _trimmed(self, noise: Noise, charts: Charts, states: States) -> Charts:
-        trim = partial(atlases.trim, self.problem, noise)
-        return self._by_cell(lambda one: partial(trim, one, charts.at(one), _visits(states, one), self._own()))
+    def _mended(self, mend: Callable[..., Charts], noise: Noise, charts: Charts, states: States) -> Charts:
+        """Like `_fitted`, for what takes random numbers."""
+        mend = partial(mend, self.problem, noise)
+        return self._by_cell(lambda one: partial(mend, one, charts.at(one), _visits(states, one), self._own()))
 
     def _run(self, learned: Learned, states: States, steps: Floats, **options: Any) -> tuple[States, Floats]:
         both = atlases.packed(self.problem, learned.charts), atlases.packed_alone(self.problem, learned.broad)
