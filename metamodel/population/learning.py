@@ -99,7 +99,7 @@ class Learner:
         noise, steps = fit_noise(problem, atlases.packed(problem, charts), best, rng)
         charts = self._searched(problem, problem.noise(noise), charts)
         states, _ = self._relaxed(charts, scouting.dispersed(problem, charts, noise[0], CHAINS, rng))
-        sketches, _ = scouting.sketch(problem, atlases.packed(problem, charts), states.at(np.s_[:0]), 2, rng)
+        sketches, *_ = scouting.sketch(problem, atlases.packed(problem, charts), states.at(np.s_[:0]), 2, rng)
         return Learned(
             charts,
             charts.at(np.s_[:, :1]),
@@ -169,14 +169,19 @@ class Learner:
         charts = self._mended(refinement.polish, noise, charts, recent)
         charts = self._mended(refinement.trim, noise, charts, self._relaxed(charts, every)[0])
         broad = self._fitted(refinement.overview, noise, charts, recent)
-        return self._sketched(learned._replace(charts=charts, broad=broad, gap=gap), every, restart)
+        return self._sketched(learned._replace(charts=charts, broad=broad, gap=gap), noise, every, restart)
 
-    def _sketched(self, learned: Learned, every: States, restart: bool) -> Learned:
+    def _sketched(self, learned: Learned, noise: Noise, every: States, restart: bool) -> Learned:
         """`every` has the chains' states first, then others that they have had, then those that scouts found."""
         problem, count = self.problem, self.effort.sketches
         sketch = partial(scouting.sketch, problem, atlases.packed(problem, learned.charts))
         parts = self.team(partial(sketch, every.at(one), 100, self._own()) for one in self._teams(len(every.labels)))
         sketches, evidence = _stacked([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
+        hollowness, last = partial(refinement.hollowness, problem, noise), joined([part[2] for part in parts])
+        tasks = (
+            partial(hollowness, one, learned.charts.at(one), _visits(last, one), self._own()) for one in self._chunks()
+        )
+        evidence -= sum(self.team(tasks))
         kept = scouting.distinct(sketches, evidence, count)
         behind, states = evidence[kept[0]] - evidence, learned.states.at(...)
         chosen = np.union1d(kept[behind[kept] < NEGLIGIBLE], np.arange(count))

@@ -99,6 +99,17 @@ def trim(
     return charts
 
 
+def hollowness(
+    problem: Problem, noise: Noise, cells: Indices, charts: Charts, visits: Visits, rng: np.random.Generator
+) -> Floats:
+    """In the clusters of each visit, by how much the atlas promises too much: beyond doubt, and summed over cells."""
+    least = np.inf
+    for _ in range(3):
+        points = _drawn(problem, charts, visits, rng)
+        least = np.fmin(least, _shares(problem, charts, points)[0] - likelihoods(problem, noise, cells, points))
+    return np.asarray(np.clip(least - 2, 0, 1e6).sum(axis=0))
+
+
 def _drawn(problem: Problem, charts: Charts, visits: Visits, rng: np.random.Generator) -> Floats:
     """A point from the atlas in the cluster of each visit."""
     points, centres, spreads = (np.array(array.swapaxes(0, 1), order="C") for array in visits)

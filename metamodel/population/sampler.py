@@ -86,7 +86,7 @@ def sample(
     with threadpool_limits(1, "blas"), ThreadPoolExecutor(cores()) as pool, meter(1000, label) as show:
         team, shown = Team(as_executor(executor) if executor is not None and divisible else pool, lambda: show(0)), 0
         while True:
-            tally, result = stage.tally if stage else _Tally(calm=0 if start is None else CALM - 2), None
+            tally, result = stage.tally if stage else _Tally(), None
             late = options.minutes is not None and 1.4 * tally.seconds > 60 * options.minutes
             if stage and tally.rounds:
                 counts = tally.rounds, tally.sweeps, tally.evaluations, tally.failures
@@ -102,16 +102,21 @@ def sample(
                 return result
             rng = np.random.default_rng([options.seed, tally.stages])
             learner = Learner(running.finer(tally.refinements), cells, team, rng)
-            stage = _next(learner, stage or _Stage(start, None, tally), late)
+            stage = _next(learner, stage or _first(learner, start), late)
             # How many rounds it will take is not known, so the bar closes a share of what is left.
             show(gain := (1000 - shown) // 8)
             shown += gain
 
 
+def _first(learner: Learner, start: Learned | None) -> _Stage:
+    began, learned = time.monotonic(), start or learner.begin()
+    tally = _Tally(calm=CALM - 2 if start else 0, seconds=time.monotonic() - began)
+    return _Stage(learned, learned.states.at(np.s_[:, None]), tally)
+
+
 def _next(learner: Learner, stage: _Stage, late: bool) -> _Stage:
     """A stretch of warm-up or a round, and then learning from it."""
-    began, problem, tally = time.monotonic(), learner.problem, stage.tally
-    learned = stage.learned or learner.begin()
+    began, problem, learned, tally = time.monotonic(), learner.problem, stage.learned, stage.tally
     if tally.calm < CALM and tally.stages < LONGEST_WARM_UP and not late:
         learned, kept = learner.draw(learned, 16, apart := min(3 + tally.stages, 12), adapt=True)
         tally = replace(tally, sweeps=tally.sweeps + 16 * apart)
@@ -123,8 +128,8 @@ def _next(learner: Learner, stage: _Stage, late: bool) -> _Stage:
         tally = replace(tally, refinements=tally.refinements + 1, calm=min(tally.calm, CALM - 2), kept_rounds=0)
         learner.problem = problem.finer(1)
     search, restart = tally.stages < 6 or tally.stages % 3 == 0, tally.stages > 0 and not tally.kept_rounds
-    learned = learner.learn(learned, kept, search, restart)
-    if learned.lead > 1:
+    was_led, learned = learned.lead > 1, learner.learn(learned, kept, search, restart)
+    if learned.lead > 1 and (was_led or not tally.kept_rounds):
         tally = replace(tally, calm=0, kept_rounds=0)
     else:
         tally = replace(

@@ -5,7 +5,7 @@ from scipy.special import gammaln
 
 from metamodel.population.atlas import Charts
 from metamodel.population.chains import States
-from metamodel.population.kernel.arrays import Atlas, Floats, Indices, Sketches
+from metamodel.population.kernel.arrays import Atlas, Flags, Floats, Indices, Sketches
 from metamodel.population.kernel.charts import UNUSED
 from metamodel.population.kernel.jumps import FREEDOM
 from metamodel.population.kernel.wander import wander
@@ -84,19 +84,24 @@ def relaxed(problem: Problem, atlas: Atlas, states: States, rng: np.random.Gener
     wander(problem.prior, atlas, new.groups, new.points, 6, rng)
     _, evidence = wander(problem.prior, atlas, new.groups, new.points, 4, rng)
     lost = ~np.isfinite(evidence + new.points.sum(axis=(1, 2)) + new.centres.sum(axis=(1, 2)))
-    for array, old in zip(new, states, strict=True):
-        array[lost] = old[lost]
-    return new, np.where(lost, -np.inf, evidence)
+    return _unless(lost, states, new), np.where(lost, -np.inf, evidence)
+
+
+def _unless(lost: Flags, old: States, new: States) -> States:
+    """A walk that starts far from every chart can lose all its digits."""
+    for array, before in zip(new, old, strict=True):
+        array[lost] = before[lost]
+    return new
 
 
 def sketch(
     problem: Problem, atlas: Atlas, states: States, count: int, rng: np.random.Generator
-) -> tuple[Sketches, Floats]:
-    """A sketch of each state from `count` draws under the atlas, and about how probable its region is."""
-    states = states.at(...)
-    draws, evidence = wander(problem.prior, atlas, states.groups, states.points, count, rng)
+) -> tuple[Sketches, Floats, States]:
+    """A sketch of each state from `count` draws under the atlas, about how probable its region is, and the last draw."""
+    walked = states.at(...)
+    draws, evidence = wander(problem.prior, atlas, walked.groups, walked.points, count, rng)
     lost = ~np.isfinite(evidence + draws.sum(axis=(1, 2, 3)))
-    draws[lost], evidence[lost] = 1.0, -np.inf
+    draws[lost], evidence[lost], states = 1.0, -np.inf, _unless(lost, states, walked)
     size, means = draws.shape[-1], draws.mean(axis=2)
     draws -= means[:, :, None]
     covariances, shrinkage = draws.mT @ draws / count, size / (size + count)
@@ -108,7 +113,7 @@ def sketch(
     volumes = np.log(np.linalg.diagonal(factors)).sum(axis=-1)
     peak = gammaln((FREEDOM + size) / 2) - gammaln(FREEDOM / 2) - size / 2 * np.log(FREEDOM * np.pi)
     evidence += np.where(states.sizes > 0, volumes + size * np.log(2 * np.pi * np.e) / 2, 0.0).sum(axis=1)
-    return Sketches(states.labels, means, factors, np.linalg.inv(factors), peak - volumes), evidence
+    return Sketches(states.labels, means, factors, np.linalg.inv(factors), peak - volumes), evidence, states
 
 
 def distinct(sketches: Sketches, evidence: Floats, most: int) -> Indices:
