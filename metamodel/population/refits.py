@@ -62,7 +62,7 @@ def _of_others(learned: Learned, cell: int) -> Learned:
         return states._replace(**{name: getattr(states, name).take(others, axis=1) for name in own})
 
     return learned._replace(
-        modes=learned.modes.at(others),
+        broad=learned.broad.at(others),
         charts=learned.charts.at(others),
         found=fewer(learned.found),
         sketches=learned.sketches._replace(labels=learned.sketches.labels.take(others, axis=1)),
