@@ -71,10 +71,6 @@ def _stacked[Parts: tuple[Any, ...]](parts: Sequence[Parts]) -> Parts:
     return type(parts[0])(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _side_by_side(first: Charts, second: Charts) -> Charts:
-    return Charts._make(np.concatenate(pair, axis=1) for pair in zip(first, second, strict=True))
-
-
 def _visits(states: States, cells: Indices) -> Visits:
     own = states._replace(labels=states.labels[:, cells])
     arrays = states.points[:, cells], own.of_cells(states.centres), own.of_cells(states.spreads)
@@ -161,7 +157,7 @@ class Learner:
 
         more = LANES * (gap > 1 and len(learned.found.labels) > 0)
         if more and charts.levels.shape[1] < effort.most_slots:
-            charts = _side_by_side(charts, modes.unused(problem, more))
+            charts = atlases.side_by_side(charts, modes.unused(problem, more))
         improve = partial(refinement.improve, count=effort.renewed + more, spared=effort.modes)
         charts = self._fitted(improve, noise, charts, joined([recent, found, scouted.at(np.s_[:, -2])]))
         every = joined([recent.at(np.s_[: effort.sketches]), found])
@@ -222,7 +218,7 @@ class Learner:
                 f"no parameters were found that can explain cell {self.cells[cell]!r}. At the priors' medians, {why}. "
                 "Check the model, the priors and the traces' steps."
             )
-        return _side_by_side(found, charts.at(np.s_[:, count:]))
+        return atlases.side_by_side(found, charts.at(np.s_[:, count:]))
 
     def _relaxed(self, charts: Charts, states: States) -> tuple[States, Floats]:
         relax = partial(scouting.relaxed, self.problem, atlases.packed(self.problem, charts))

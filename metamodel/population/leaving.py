@@ -8,11 +8,13 @@ import pandas as pd
 from scipy.special import expit, logsumexp
 
 from metamodel.population import refits
+from metamodel.population.atlas import Charts, side_by_side
 from metamodel.population.chains import States
 from metamodel.population.draws import Draws
 from metamodel.population.integrals import AT_ONCE, Integral, choices
 from metamodel.population.kernel.arrays import Floats
 from metamodel.population.pointwise import Cell
+from metamodel.population.problem import Problem
 
 OWN_SHARE, MOST_TRIES = 0.2, 256
 """An integral takes more importance draws, up to so many, while the state's own point has more of the weight."""
@@ -45,10 +47,10 @@ class Leaving:
         found = {"elpd_loo": logsumexp(weights + logs.T, axis=1), "mcse": np.sqrt(variance), "pareto_k": shapes}
         return pd.DataFrame(found | {"method": method, "own_share": np.nan, "refit_rhat": np.nan})
 
-    def _integral(self, index: int, states: States, inside: bool) -> Integral:
+    def _integral(self, index: int, states: States, inside: bool, charts: Charts | None = None) -> Integral:
         rng, cell = np.random.default_rng([self.seed, index, inside]), Cell(self.problem, index, states.noise)
         options = choices(self.problem.prior, states, index if inside else None, rng)
-        return Integral(cell, self.drawn.learned.charts, options, rng)
+        return Integral(cell, charts or self.drawn.learned.charts, options, rng)
 
     def _integrated(self, index: int, variants: Sequence[Cell] = ()) -> tuple[Floats, Floats, float, int]:
         """A cell's log likelihood with the states' own points and without, their share, and the number of tries."""
@@ -85,7 +87,7 @@ class Leaving:
         The two posteriors are bridged after shifting the noise's parameters, in which they often differ most (Meng
         and Schilling, J Comput Graph Stat 11:552).
         """
-        whole, full = value is None, self.states
+        full = self.states
         problem = (
             refits.without_cell(self.problem, index, self.clusters)
             if value is None
@@ -101,9 +103,10 @@ class Leaving:
             others = np.logaddexp(there.sums(tries), there.weights(there.drawn(1))[:, 0]) - np.log(tries + 1)
             forth, back = logs[:, 0], others[:, 0]
         else:
-            forth, back = (self._of_value(index, value, states) for states in (full, moved))
-        forth = forth - refits.noise_gain(self.problem if whole else problem, full, shift, index if whole else None)
-        back = back + refits.noise_gain(problem, reduced, -shift)
+            charts = side_by_side(self.drawn.learned.charts, again.learned.charts)
+            forth, back = (self._of_value(index, problem, states, shift, charts) for states in (full, moved))
+        forth = forth - refits.noise_gain(self.problem, full, shift, index)
+        back = back + refits.noise_gain(problem, reduced, -shift, None if value is None else index)
         elpd, error = refits.bridge(forth.reshape(self.chains, -1), back.reshape(self.chains, -1))
         return {
             "elpd_loo": elpd,
@@ -113,6 +116,12 @@ class Leaving:
             "refit_rhat": refits.rhat(again),
         }
 
-    def _of_value(self, index: int, value: int, states: States) -> Floats:
-        cell = Cell(self.problem, index, states.noise)
-        return cell.log_likelihoods(cell.predicted(states.points[:, index]))[:, value - cell.values.start]
+    def _of_value(self, index: int, fewer: Problem, states: States, shift: Floats, charts: Charts) -> Floats:
+        """The log of a cell's integral over that with `fewer` values and shifted noise, both from the same draws.
+
+        The value may have held the cell in another mode, so the posteriors overlap only with that integrated out.
+        """
+        integral, variants = self._integral(index, states, True, charts), [Cell(fewer, index, states.noise + shift)]
+        own = integral.weights(states.points[:, index, None], variants)[:, 0]
+        logs = np.logaddexp(own, integral.sums(2 * AT_ONCE, variants))
+        return np.asarray(logs[:, 0] - logs[:, 1])

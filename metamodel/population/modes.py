@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from metamodel.population.atlas import Charts, diagonal, likelihoods, pulls, refitted, surveyed, tethered
+from metamodel.population.atlas import Charts, diagonal, likelihoods, pulls, refitted, side_by_side, surveyed, tethered
 from metamodel.population.kernel.arrays import Floats, Indices, Noise
 from metamodel.population.kernel.charts import UNUSED
 from metamodel.population.problem import Problem
@@ -36,7 +36,7 @@ def _at(problem: Problem, heights: Floats, centres: Floats, curvatures: Floats) 
 def _climbed(problem: Problem, noise: Noise, cells: Indices, starts: Floats, known: Charts) -> Charts:
     """Newton's method, with the best of ten dampings at each step. The levels are the heights.
 
-    Half of the starts are soon given up: first those that have come to a `known` mode or a better start, then the worst.
+    Half of the starts are soon given up: first those that have met a `known` mode or a better start, then the worst.
     """
     reach, (centres, heights) = problem.reach, _best(problem, noise, cells, starts)
     charts = _at(problem, heights, centres, diagonal(np.zeros(centres.shape) + 100 / reach**2))
@@ -74,8 +74,7 @@ def search(
         starts[:, ::2] = near[:, ::2]
     heights = np.where(known.levels > UNUSED, _heights(problem, noise, cells, known.centres), -np.inf)
     known = _at(problem, heights, known.centres, known.curvatures)
-    both = zip(known, _climbed(problem, noise, cells, starts, known), strict=True)
-    charts = Charts._make(np.concatenate(pair, axis=1) for pair in both)
+    charts = side_by_side(known, _climbed(problem, noise, cells, starts, known))
     charts = charts.at((rows, np.argsort(-charts.levels, axis=1, kind="stable")))
     ranks = _ranks(problem, noise, cells, charts)
     charts.levels[ranks == 2] = UNUSED

@@ -110,7 +110,7 @@ def sample(
 
 def _first(learner: Learner, start: Learned | None) -> _Stage:
     began, learned = time.monotonic(), start or learner.begin()
-    tally = _Tally(calm=CALM - 2 if start else 0, seconds=time.monotonic() - began)
+    tally = _Tally(stages=LONGEST_WARM_UP - 4, calm=CALM - 2) if start else _Tally(seconds=time.monotonic() - began)
     return _Stage(learned, learned.states.at(np.s_[:, None]), tally)
 
 

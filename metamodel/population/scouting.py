@@ -97,7 +97,7 @@ def _unless(lost: Flags, old: States, new: States) -> States:
 def sketch(
     problem: Problem, atlas: Atlas, states: States, count: int, rng: np.random.Generator
 ) -> tuple[Sketches, Floats, States]:
-    """A sketch of each state from `count` draws under the atlas, about how probable its region is, and the last draw."""
+    """A sketch of each state from `count` draws under the atlas, about how probable it is, and the last draw."""
     walked = states.at(...)
     draws, evidence = wander(problem.prior, atlas, walked.groups, walked.points, count, rng)
     lost = ~np.isfinite(evidence + draws.sum(axis=(1, 2, 3)))
