@@ -36,7 +36,7 @@ class Charts(NamedTuple):
         return Charts(*(array[index] for array in self))  # type: ignore[call-overload]
 
 
-def side_byside(first: Charts, second: Charts) -> Charts:
+def side_by_side(first: Charts, second: Charts) -> Charts:
     """Each cell's charts from both."""
     return Charts._make(np.concatenate(pair, axis=1) for pair in zip(first, second, strict=True))
 
