@@ -8,7 +8,18 @@ from typing import NamedTuple
 import numpy as np
 
 from metamodel.population.kernel import cells, clusters, jumps, likelihood, noise, splits
-from metamodel.population.kernel.arrays import SHARE, Atlas, Bench, Cells, Floats, Groups, Indices, Sketches, Walk
+from metamodel.population.kernel.arrays import (
+    SHARE,
+    Atlas,
+    Bench,
+    Cells,
+    Floats,
+    Groups,
+    Hierarchy,
+    Indices,
+    Sketches,
+    Walk,
+)
 from metamodel.population.problem import Problem
 
 
@@ -47,6 +58,15 @@ class States(NamedTuple):
     def sizes(self) -> Indices:
         """The number of cells in each slot."""
         return np.stack([(self.labels == slot).sum(axis=-1) for slot in range(self.centres.shape[-2])], axis=-1)
+
+    def log_posterior(self, prior: Hierarchy) -> Floats:
+        """Up to a constant, in coordinates that are all standard normal beforehand, and given the clustering."""
+        own, unshared = len(prior.spreads), prior.unshared
+        scatter = (self.points - self.of_cells(self.centres))[..., :own] / self.of_cells(self.spreads)
+        clusters = np.concatenate([self.centres[..., :unshared], self.spreads / prior.spreads], axis=-1)
+        squares = (scatter**2).sum(axis=(-2, -1)) + (clusters**2).sum(axis=(-2, -1), where=self.sizes[..., None] > 0)
+        squares += (self.centres[..., 0, unshared:] ** 2).sum(axis=-1) + (self.noise**2).sum(axis=-1)
+        return np.asarray(self.log_likelihood.sum(axis=-1) - squares / 2)
 
 
 def joined(parts: Sequence[States], axis: int = 0) -> States:

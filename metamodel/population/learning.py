@@ -119,14 +119,8 @@ class Learner:
 
         Its noise is so unlike the others' that their atlas cannot lead it out.
         """
-        prior, late = self.problem.prior, drawn.at(np.s_[:, drawn.labels.shape[1] * 3 // 4 :])
-        scatter = (late.points - late.of_cells(late.centres))[..., : len(prior.spreads)] / late.of_cells(late.spreads)
-        squares = (late.centres[..., : prior.unshared] ** 2).sum(-1) + ((late.spreads / prior.spreads) ** 2).sum(-1)
-        squares = np.where(late.sizes > 0, squares, 0.0).sum(-1) + (late.centres[:, :, 0, prior.unshared :] ** 2).sum(
-            -1
-        )
-        squares += (scatter**2).sum(axis=(2, 3)) + (late.noise**2).sum(-1)
-        heights = (late.log_likelihood.sum(-1) - squares / 2).mean(axis=1)
+        late = drawn.at(np.s_[:, drawn.labels.shape[1] * 3 // 4 :])
+        heights = late.log_posterior(self.problem.prior).mean(axis=1)
         # A lower region may be the wider, but hardly by more than a factor of e in every coordinate.
         kept = heights >= heights.max() - 2 * NEGLIGIBLE - late.points[0, 0].size
         sources = np.where(kept, np.arange(CHAINS), self.rng.choice(np.flatnonzero(kept), CHAINS))

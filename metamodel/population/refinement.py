@@ -103,7 +103,7 @@ def hollowness(
     problem: Problem, noise: Noise, cells: Indices, charts: Charts, visits: Visits, rng: np.random.Generator
 ) -> Floats:
     """In the clusters of each visit, by how much the atlas promises too much: beyond doubt, and summed over cells."""
-    least = np.inf
+    least = np.full(visits.points.shape[:2], np.inf)
     for _ in range(3):
         points = _drawn(problem, charts, visits, rng)
         least = np.fmin(least, _shares(problem, charts, points)[0] - likelihoods(problem, noise, cells, points))

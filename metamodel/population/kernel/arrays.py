@@ -4,7 +4,7 @@ Every parameter is a coordinate in which its prior is standard normal. Those tha
 then those of clusters, then the shared ones. A series is one channel of one cell, and series stand in order of cell.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,8 @@ Floats = NDArray[np.float64]
 Indices = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 
+YES, NO, ZERO = cast(bool, np.True_), cast(bool, np.False_), cast(int, np.int64(0))
+"""For arguments. numba compiles a kernel anew for each constant of Python's that it is given."""
 UNSCALED, RATIO, CHANGE, RANGE = range(4)
 """The scaling of a series whose error is allowed for."""
 SD, LIKENESS, SHARE, MEMORY = range(4)

@@ -8,7 +8,7 @@ from numpy.random import Generator
 from metamodel.compiled import compiled, inner
 from metamodel.compiled.lanes import LANES
 from metamodel.population.kernel import charts
-from metamodel.population.kernel.arrays import Atlas, Floats, Groups, Hierarchy, Indices, Walk
+from metamodel.population.kernel.arrays import NO, YES, ZERO, Atlas, Floats, Groups, Hierarchy, Indices, Walk
 from metamodel.population.kernel.cells import (
     assign,
     copy_groups,
@@ -102,7 +102,7 @@ def _collapse(
     for row in range(unshared):
         form[row, row] += 1
         form[size, row] -= centre[row]
-    return total + _eliminate(form, np.int64(0), unshared)
+    return total + _eliminate(form, ZERO, unshared)
 
 
 @compiled
@@ -174,7 +174,7 @@ def propose_shift(
             members[firsts[slot] * LANES : firsts[slot + 1] * LANES],
         )
         centre, spread, form = centres[slot], spreads[slot], forms[slot]
-        _carry(part, inside, centre, spread, work, points, standard, np.bool_(False))
+        _carry(part, inside, centre, spread, work, points, standard, NO)
         evidence = _collapse(part, centre, spread, unshared, work, sums, form)
         for row in range(unshared):
             around[slot, row] = -form[size, row]
@@ -207,13 +207,11 @@ def propose_shift(
         _substitute(forms[-1], unshared, size, around[-1], move)
     for slot in range(len(counts)):
         if counts[slot]:
-            _substitute(forms[slot], np.int64(0), unshared, around[slot], move)
+            _substitute(forms[slot], ZERO, unshared, around[slot], move)
         for row in range(0 if counts[slot] else unshared, size):
             centres[slot, row] += move[row]
         inside = members[firsts[slot] * LANES : firsts[slot + 1] * LANES]
-        _carry(
-            blocks[firsts[slot] * length :], inside, centres[slot], spreads[slot], work, standard, moved, np.bool_(True)
-        )
+        _carry(blocks[firsts[slot] * length :], inside, centres[slot], spreads[slot], work, standard, moved, YES)
 
 
 @compiled
@@ -223,7 +221,7 @@ def shift(walk: Walk, together: bool, rng: Generator) -> None:
     for chain in range(len(groups.labels)):
         copy_groups(proposed, groups, chain)
         points, moved = cells.points[chain], trial.points[chain]
-        propose_shift(walk.prior, walk.atlas, proposed, chain, points, moved, together, np.bool_(False), rng)
+        propose_shift(walk.prior, walk.atlas, proposed, chain, points, moved, together, NO, rng)
     walk.changed[:] = True
     found, slots = gains(walk, no_floors(walk.changed)), groups.centres.shape[1]
     for chain in range(len(found)):

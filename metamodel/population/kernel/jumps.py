@@ -11,7 +11,7 @@ from numpy.random import Generator
 
 from metamodel.compiled import compiled, inner
 from metamodel.population.kernel import charts
-from metamodel.population.kernel.arrays import Atlas, Flags, Floats, Groups, Hierarchy, Sketches, Walk
+from metamodel.population.kernel.arrays import NO, YES, Atlas, Flags, Floats, Groups, Hierarchy, Sketches, Walk
 from metamodel.population.kernel.cells import assign, copy_groups, draw_point, gains, no_floors, room, sizes, take
 
 FREEDOM = 10.0
@@ -141,8 +141,8 @@ def _try(
             return
         if one == other:
             break
-    gain = _log_weight(prior, atlas, sketches, spare, chain, (first, second), inside, np.bool_(True), rng)
-    gain -= _log_weight(prior, atlas, sketches, now, chain, (first, second), inside, np.bool_(False), rng)
+    gain = _log_weight(prior, atlas, sketches, spare, chain, (first, second), inside, YES, rng)
+    gain -= _log_weight(prior, atlas, sketches, now, chain, (first, second), inside, NO, rng)
     if -rng.standard_exponential() < gain:
         copy_groups(now, spare, chain)
         for cell in range(len(labels)):

@@ -11,7 +11,7 @@ import numpy as np
 from metamodel.compiled import compiled, inlined, inner
 from metamodel.compiled.lanes import call_back
 from metamodel.population.kernel import arrays
-from metamodel.population.kernel.arrays import Bench, Cells, Data, Flags, Floats, Noise, Scales
+from metamodel.population.kernel.arrays import ZERO, Bench, Cells, Data, Flags, Floats, Noise, Scales
 from metamodel.population.kernel.steps import apply_steps
 
 EXTREME = 9.0
@@ -146,7 +146,7 @@ def _run(bench: Bench, count: int) -> None:
 @compiled
 def evaluate(data: Data, scales: Scales, bench: Bench, noise: Noise, cells: Cells, changed: Flags) -> None:
     """Run the model at the points of the `changed` cells of all chains, in one batch, and set the rest of them."""
-    count, channels, work = np.int64(0), len(data.roles), np.empty(bench.courses.shape[1])
+    count, channels, work = ZERO, len(data.roles), np.empty(bench.courses.shape[1])
     for chain in range(len(changed)):
         for cell in range(changed.shape[1]):
             if changed[chain, cell]:

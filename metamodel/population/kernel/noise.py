@@ -5,7 +5,7 @@ from numpy.random import Generator
 
 from metamodel.compiled import compiled, inner
 from metamodel.population.kernel import arrays
-from metamodel.population.kernel.arrays import Cells, Data, Floats, Noise, Walk
+from metamodel.population.kernel.arrays import ZERO, Cells, Data, Floats, Noise, Walk
 from metamodel.population.kernel.cells import assign
 from metamodel.population.kernel.likelihood import log_density, measure, read_noise, set_filter
 
@@ -36,7 +36,7 @@ def adjust(walk: Walk, spare: Noise, steps: Floats, rate: float, rng: Generator)
         for row in range(noise.points.shape[1]):
             if data.noise.bounds[row, 0] == data.noise.bounds[row, 1]:
                 continue
-            channel, old = np.int64(-1), noise.points[chain, row]
+            channel, old = ZERO - 1, noise.points[chain, row]
             for index in range(len(data.roles)):
                 if row in (data.roles[index, arrays.SHARE], data.roles[index, arrays.MEMORY]):
                     channel = index

@@ -7,7 +7,7 @@ from numpy.random import Generator
 
 from metamodel.compiled import compiled
 from metamodel.population.kernel import charts
-from metamodel.population.kernel.arrays import Atlas, Floats, Groups, Hierarchy, Indices
+from metamodel.population.kernel.arrays import NO, YES, Atlas, Floats, Groups, Hierarchy, Indices
 from metamodel.population.kernel.cells import assign, draw_point, room, sizes
 from metamodel.population.kernel.clusters import propose_shift, recentre
 from metamodel.population.kernel.jumps import flatten
@@ -32,7 +32,7 @@ def wander(
             groups.labels[chain : chain + 1], groups.centres[chain : chain + 1], groups.spreads[chain : chain + 1]
         )
         for draw in range(count):
-            propose_shift(prior, atlas, groups, chain, own, moved, np.bool_(False), np.bool_(True), rng)
+            propose_shift(prior, atlas, groups, chain, own, moved, NO, YES, rng)
             for cell in range(len(labels)):
                 means[chain] += charts.weigh(atlas, cell, centres[labels[cell]], spreads[labels[cell]], work, weights)
                 slot = labels[cell]
