@@ -147,7 +147,7 @@ def _sweep(walk: Walk, broad: Walk, sketches: Sketches, held: bool, rng: np.rand
     if len(prior.spreads):
         cells.nudge(walk, rng)
         clusters.recentre(prior, walk.groups, walk.cells.points, rng)
-    if prior.unshared:
+    for _ in range(bool(prior.unshared) * min(3, 1 + count // 150)):
         clusters.shift(either, False, rng)
     if prior.unshared and not held:
         if len(prior.spreads) == prior.unshared:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy.special import gammaln
 
+from metamodel.calibration.fit import evenly as rows_evenly
 from metamodel.population.chains import States
 from metamodel.population.kernel import arrays, likelihood
 from metamodel.population.kernel.arrays import Floats, Indices
@@ -182,7 +183,7 @@ def _smoothed(filters: Floats, sides: Floats) -> tuple[Floats, Floats]:
 def evenly(states: States, draws: int) -> States:
     """So many of the states of all chains, evenly spread, or all if there are fewer."""
     flat = states.flat()
-    return flat.at(np.linspace(0, len(flat.labels) - 1, min(draws, len(flat.labels))).round().astype(int))
+    return flat.at(rows_evenly(draws, len(flat.labels)))
 
 
 def log_likelihoods(fit: PopulationFit, draws: int) -> tuple[Floats, States]:

@@ -224,7 +224,7 @@ class Population(Spec):
         self,
         *,
         seed: int = 0,
-        rounds: int = 12,
+        rounds: int | None = None,
         minutes: Real | None = None,
         executor: Any = None,
         keep: str | Path | None = None,

@@ -27,6 +27,8 @@ from metamodel.store import Store, content_key
 
 CALM, LONGEST_WARM_UP = 4, 16
 """Warm-up goes in stretches, until so many in a row have found nothing better."""
+ROUNDS, BUDGET = 12, 10**7
+"""Unless the rounds are given, there are at most so many, and none that would exceed so many sweeps times cells."""
 FIRST_DRAWS, MOST_DRAWS = 256, 800
 ROUGHNESS = 0.02
 """A cell's approximate log likelihood must be this close to the exact one, in root mean square."""
@@ -68,7 +70,7 @@ def sample(
     cells: Sequence[str],
     *,
     seed: int = 0,
-    rounds: int = 12,
+    rounds: int | None = None,
     minutes: float | None = None,
     executor: Any = None,
     keep: str | Path | None = None,
@@ -77,7 +79,10 @@ def sample(
     enough: Callable[[Draws], bool] = _converged,
 ) -> Draws:
     """Sample until there are `enough` draws. With a `start` from a fit to nearly the same data, warm-up is short."""
-    options, divisible = Options(seed=seed, runs=2, rounds=rounds, minutes=minutes), problem.courses.divisible
+    options, divisible = (
+        Options(seed=seed, runs=2, rounds=ROUNDS if rounds is None else rounds, minutes=minutes),
+        problem.courses.divisible,
+    )
     store = Store(Path(keep).expanduser().absolute()) if keep else None
     key = content_key(problem.fingerprint(), repr(seed), code_digest()) if store else ""
     stage, saved = _restored(store.get(key)) if store else None, time.monotonic()
@@ -88,6 +93,7 @@ def sample(
         while True:
             tally, result = stage.tally if stage else _Tally(), None
             late = options.minutes is not None and 1.4 * tally.seconds > 60 * options.minutes
+            late |= rounds is None and 1.5 * tally.sweeps * problem.cells > BUDGET
             if stage and tally.rounds:
                 counts = tally.rounds, tally.sweeps, tally.evaluations, tally.failures
                 drawn = Draws(problem.finer(tally.refinements), cells, stage.kept, stage.learned, *counts)
