@@ -79,10 +79,8 @@ def sample(
     enough: Callable[[Draws], bool] = _converged,
 ) -> Draws:
     """Sample until there are `enough` draws. With a `start` from a fit to nearly the same data, warm-up is short."""
-    options, divisible = (
-        Options(seed=seed, runs=2, rounds=ROUNDS if rounds is None else rounds, minutes=minutes),
-        problem.courses.divisible,
-    )
+    options = Options(seed=seed, runs=2, rounds=ROUNDS if rounds is None else rounds, minutes=minutes)
+    divisible = problem.courses.divisible
     store = Store(Path(keep).expanduser().absolute()) if keep else None
     key = content_key(problem.fingerprint(), repr(seed), code_digest()) if store else ""
     stage, saved = _restored(store.get(key)) if store else None, time.monotonic()
