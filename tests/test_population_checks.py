@@ -16,6 +16,7 @@ from metamodel import Function, InputError, LogNormal, Normal, Ode, Parameter, P
 from metamodel.population.chains import States
 from metamodel.population.conflicts import _test
 from metamodel.population.draws import Draws
+from metamodel.population.learning import Learned
 from metamodel.population.results import WRITES, _start
 from metamodel.population.sections import chosen
 
@@ -32,7 +33,8 @@ def placed(population, labels=None, centres=0.0, draws=50, seed=0):
     points = np.take_along_axis(centres, labels[..., None], axis=2)
     noise = 1e-4 * rng.standard_normal((*lead, len(problem.noise_names)))
     states = States(labels, centres, spreads, points, noise, rng.standard_normal(labels.shape))
-    return PopulationFit(population, Draws(problem, population.traces.cells, states, None, 1, 1, 1, 0), {})
+    learned = Learned(*[None] * 6, lead=0.0, gap=0.0)
+    return PopulationFit(population, Draws(problem, population.traces.cells, states, learned, 1, 1, 1, 0), {})
 
 
 def decay(rate, amount="2", /, **priors):

@@ -1,6 +1,7 @@
 """The sampler of populations, against enumeration of all clusterings."""
 
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from dataclasses import replace
 from math import factorial
 
 import numpy as np
@@ -76,8 +77,8 @@ def test_cells_with_two_modes_each(monkeypatch, clusters, blunt):
         monkeypatch.setattr(
             atlas,
             "packed",
-            lambda problem, one: packed(
-                problem, one._replace(curvatures=one.curvatures / 3, centres=one.centres + 0.03)
+            lambda problem, one, *window: packed(
+                problem, one._replace(curvatures=one.curvatures / 3, centres=one.centres + 0.03), *window
             ),
         )
     squares, sd, spread = np.array([0.3, 0.5, 1.1, 1.4, 2.6]), 0.15, 0.3
@@ -189,10 +190,17 @@ def test_a_fit_that_is_interrupted_resumes_to_the_same_result(small, tmp_path, m
     assert population.replace(sd=0.04).problem.fingerprint() != population.problem.fingerprint()
 
 
-def test_a_fit_that_is_cut_short_says_so():
+def test_a_fit_that_is_cut_short_says_so(monkeypatch):
+    monkeypatch.setattr(sampler, "FIRST_DRAWS", 8)
     with pytest.warns(DiagnosticWarning, match="failed its diagnostics"):
         fit = Population(decay(), decays(), clusters=2).fit(minutes=1e-6)
     assert "failed" in repr(fit)
+
+
+def test_a_mode_that_no_chain_has_reached_fails_the_fit(small):
+    drawn = small[1].sample
+    missed = replace(drawn, learned=drawn.learned._replace(lead=2.0))
+    assert [check.name for check in missed.diagnostics if not check.passed] == ["the lead of a missed mode"]
 
 
 def test_cells_stay_within_the_bounds_of_the_prior(small):
