@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from metamodel.errors import InputError
+
 if TYPE_CHECKING:
     import pandas as pd
 
@@ -33,6 +35,12 @@ class Diagnostic:
         rounded = (f"{self.value:.{digits}g}" for digits in range(2, 18))
         value = next((text for text in rounded if float(text) > self.limit), self.value)
         return f"{self.name} is {value}, above {self.limit:g}"
+
+
+def check_level(level: float) -> None:
+    """Refuse a level for tests that is no probability."""
+    if not 0 < level < 1:
+        raise InputError(f"level is the chance of a false alarm, between 0 and 1, but is {level}.")
 
 
 def failure_of(checks: Iterable[Diagnostic]) -> str:

@@ -18,8 +18,7 @@ from scipy.special import chdtrc, ndtri, ndtri_exp, stdtr
 from metamodel.analysis.divergence import overlap
 from metamodel.analysis.predictions import Predictions, predicted
 from metamodel.calibration.noise import Noise
-from metamodel.diagnostics import marked
-from metamodel.errors import InputError
+from metamodel.diagnostics import check_level, marked
 from metamodel.formulas import names
 from metamodel.plots import style
 from metamodel.plots.estimates import plot_conflicts
@@ -106,8 +105,7 @@ def tested(scores: Floats, effective: float, *, scatter: bool = True) -> Outcome
 
 def conflict_table(fit: Fit, level: float) -> pd.DataFrame:
     """See `Fit.conflicts`."""
-    if not 0 < level < 1:
-        raise InputError(f"level is the chance of a false alarm, between 0 and 1, but is {level}.")
+    check_level(level)
     own = Predictions(fit, draws=DRAWS)
     effective = min(float(np.median(fit.sample.convergence[1])), len(own.draws))
     space, points, rows = fit.space, own.likelihood.plan.points, list[dict[str, Any]]()

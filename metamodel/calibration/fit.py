@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from metamodel.diagnostics import Diagnostic, failure_of, marked
+from metamodel.calibration.sampled import Sampled
+from metamodel.diagnostics import Diagnostic, marked
 from metamodel.errors import InputError
 from metamodel.priors.base import Floats
 from metamodel.sampling import Sample
@@ -50,7 +50,7 @@ def evenly(count: int | None, total: int, *, repeat: bool = False) -> np.typing.
     return np.linspace(0, total - 1, min(count or total, total)).astype(int)
 
 
-class Fit:
+class Fit(Sampled):
     """The posterior of a calibration's free parameters. `options` are those that it was sampled with."""
 
     def __init__(self, calibration: Calibration, sample: Sample, options: Mapping[str, Any]) -> None:
@@ -68,11 +68,6 @@ class Fit:
     def diagnostics(self) -> list[Diagnostic]:
         """The checks of this result."""
         return self.sample.diagnostics
-
-    @cached_property
-    def failure(self) -> str:
-        """A sentence that names the diagnostics that failed. Empty if none did."""
-        return failure_of(self.diagnostics)
 
     def draws(self, count: int | None = None) -> pd.DataFrame:
         """Joint draws of the free parameters: all of them, or `count` that are evenly spread over the runs."""
@@ -183,18 +178,6 @@ class Fit:
         from metamodel.analysis.results import fit_results
 
         return fit_results(self, sections)
-
-    def save(self, folder: str | Path, sections: Sequence[Section] = ()) -> None:
-        """Replace the results in `folder`, all of them or none."""
-        self.results(sections).save(folder, self.options.get("seed", 0))
-
-    def report(self, path: str | Path, sections: Sequence[Section] = ()) -> None:
-        """Write the report alone, as one HTML file."""
-        self.results(sections).report(path)
-
-    def __getstate__(self) -> dict[str, Any]:
-        """An executor belongs to its process, and changes no result."""
-        return vars(self) | {"options": {key: value for key, value in self.options.items() if key != "executor"}}
 
     def __repr__(self) -> str:
         size = f"{len(self.space)} parameters, {len(self.points):,} draws by {self.engine}"

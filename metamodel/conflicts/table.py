@@ -8,7 +8,7 @@ import pandas as pd
 
 from metamodel.conflicts.bench import Bench, Outcome
 from metamodel.conflicts.groups import Group, groups
-from metamodel.errors import InputError
+from metamodel.diagnostics import check_level
 from metamodel.graph import Graph
 from metamodel.graph.graph import Scenario
 from metamodel.inference import Posterior
@@ -32,8 +32,7 @@ _IN_CONFLICT = {
 
 def conflict_table(posterior: Posterior, level: float) -> pd.DataFrame:
     """See `Posterior.conflicts`. Inferred switches are taken in their likeliest state."""
-    if not 0 < level < 1:
-        raise InputError(f"level is the chance of a false alarm, between 0 and 1, but is {level}.")
+    check_level(level)
     graph, scenario = _linear(posterior.fitted)
     every = groups(graph)
     outcomes = dict(zip(every, Bench(graph, scenario).run(every, level), strict=True))

@@ -17,8 +17,7 @@ from scipy.special import chdtrc, ndtri
 
 from metamodel.analysis.conflicts import COLUMNS
 from metamodel.analysis.divergence import overlap
-from metamodel.diagnostics import marked
-from metamodel.errors import InputError
+from metamodel.diagnostics import check_level, marked
 from metamodel.population.chains import States
 from metamodel.population.kernel.arrays import Flags, Floats
 from metamodel.population.problem import Problem
@@ -37,8 +36,7 @@ NOTES = {
 
 def conflict_table(fit: PopulationFit, level: float) -> pd.DataFrame:
     """See `PopulationFit.conflicts`."""
-    if not 0 < level < 1:
-        raise InputError(f"level is the chance of a false alarm, between 0 and 1, but is {level}.")
+    check_level(level)
     table = pd.DataFrame(_tests(fit.sample.problem, fit.sample.states.flat())).assign(time=np.nan)
     table["p"] = (table.p_alone * len(table)).clip(upper=1)
     table["verdict"] = np.where(table.p < level, "conflict", "consistent")

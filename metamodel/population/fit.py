@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from metamodel.diagnostics import Diagnostic, failure_of, marked
+from metamodel.calibration.sampled import Sampled
+from metamodel.diagnostics import Diagnostic, marked
 from metamodel.population import labels, tables
 from metamodel.population.chains import States
 from metamodel.population.draws import Draws
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from metamodel.report import Section
 
 
-class PopulationFit:
+class PopulationFit(Sampled):
     """The posterior of a population. `options` are those that it was sampled with."""
 
     def __init__(self, population: Population, sample: Draws, options: Mapping[str, Any]) -> None:
@@ -38,11 +38,6 @@ class PopulationFit:
     def diagnostics(self) -> list[Diagnostic]:
         """The checks of this result."""
         return self.sample.diagnostics
-
-    @cached_property
-    def failure(self) -> str:
-        """A sentence that names the diagnostics that failed. Empty if none did."""
-        return failure_of(self.diagnostics)
 
     @cached_property
     def states(self) -> States:
@@ -169,18 +164,9 @@ class PopulationFit:
 
         return population_results(self, sections)
 
-    def save(self, folder: str | Path, sections: Sequence[Section] = ()) -> None:
-        """Replace the results in `folder`, all of them or none."""
-        self.results(sections).save(folder, self.options.get("seed", 0))
-
-    def report(self, path: str | Path, sections: Sequence[Section] = ()) -> None:
-        """Write the report alone, as one HTML file."""
-        self.results(sections).report(path)
-
     def __getstate__(self) -> dict[str, Any]:
-        """An executor belongs to its process, and changes no result. The `states` would be a second copy."""
-        kept = {key: value for key, value in vars(self).items() if key != "states"}
-        return kept | {"options": {key: value for key, value in self.options.items() if key != "executor"}}
+        """The `states` would be a second copy."""
+        return {key: value for key, value in super().__getstate__().items() if key != "states"}
 
     def __repr__(self) -> str:
         from metamodel.report.wording import counted
