@@ -1,5 +1,5 @@
 """Conflicts between models, couplers and data. docs/conflicts.md describes the tests."""
 
-from metamodel.conflicts.table import conflict_table
+from metamodel.conflicts.table import conflict_table, linear_graph
 
-__all__ = ["conflict_table"]
+__all__ = ["conflict_table", "linear_graph"]

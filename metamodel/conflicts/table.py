@@ -33,7 +33,7 @@ _IN_CONFLICT = {
 def conflict_table(posterior: Posterior, level: float) -> pd.DataFrame:
     """See `Posterior.conflicts`. Inferred switches are taken in their likeliest state."""
     check_level(level)
-    graph, scenario = _linear(posterior.fitted)
+    graph, scenario = linear_graph(posterior.fitted)
     every = groups(graph)
     outcomes = dict(zip(every, Bench(graph, scenario).run(every, level), strict=True))
     # An input observed far from its declared prior would put everything around it in conflict. Say it once.
@@ -45,7 +45,8 @@ def conflict_table(posterior: Posterior, level: float) -> pd.DataFrame:
     return pd.DataFrame(sorted(rows, key=_severity), columns=COLUMNS)
 
 
-def _linear(solution: Solution) -> tuple[Graph, Scenario]:
+def linear_graph(solution: Solution) -> tuple[Graph, Scenario]:
+    """The graph, or its tangent if it is nonlinear, with the likeliest state of its switches."""
     graph, states = solution.graph, solution.states[solution.marginals.weights.argmax()]
     graph = solution.linear if isinstance(solution, DrawnSolution) else graph
     scenario = next(scenario for scenario in graph.scenarios() if scenario.states == states)
