@@ -4,13 +4,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from known_targets import DECAY_TIMES, Bounded, Correlated, Failing, Known, TwoModes, decay
+from known_targets import DECAY_TIMES, decay
 from scipy.optimize import least_squares
 
 from metamodel import InputError, Normal, Parameter, Uniform
 from metamodel.diagnostics import DiagnosticWarning, failure_of
 from metamodel.sampling import evolution
 from metamodel.sampling.evolution import maximise
+from metamodel.testing.targets import Bounded, Correlated, Failing, Known, TwoModes
 
 
 def best(target, **options):

@@ -1,13 +1,15 @@
 """One model, y = 3 exp(-k t), as each kind. Every kind must behave in the same way."""
 
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
 import xarray as xr
 
-from metamodel import InputError, plugins, read_models, read_sbml
+from inputs.affinity import Affinity
+from metamodel import plugins, read_models, read_sbml
+from metamodel.testing import check_model
 
 TIMES = np.array([0, 0.5, 2])
 PRIOR = "k: {value: 1, prior: {kind: log-normal, median: 1, sd_log: 0.5}}"
@@ -85,37 +87,26 @@ def simulator(model):
 
 
 def test_every_kind_is_here():
-    assert {kind.split()[0] for kind in KINDS} == set(plugins.installed("models")) - {"affinity"}  # it has no formula
+    built_in = {name for name in plugins.installed("models") if plugins.is_built_in("models", name)}
+    assert {kind.split()[0] for kind in KINDS} | {"affinity"} == built_in
 
 
-def test_it_runs_at_its_own_values(model):
+def test_it_meets_the_contract(model):
+    read = partial(read_sbml, times=TIMES) if model.kind == "sbml" else None
+    check_model(model, {"k": [2, 1, 0.25]}, read=read)
+
+
+def test_an_affinity_meets_the_contract():
+    check_model(Affinity("binding", Kd="10 nM"), {"log10_Kd": [-9, -7]})
+
+
+def test_it_gives_the_closed_form(model):
     assert model.free == ("k",)
     np.testing.assert_allclose(course(model), exact(model, 1), rtol=1e-6)
-
-
-def test_runs_of_a_batch_do_not_touch_each_other(model):
     found = course(model, {"k": [2, 0.25, 2]})
     np.testing.assert_allclose(found, exact(model, [2, 0.25, 2]), rtol=1e-6)
     np.testing.assert_array_equal(found[0], found[2])
     np.testing.assert_array_equal(found[1], course(model, {"k": 0.25})[0])
-
-
-def test_an_updated_copy_is_written_and_read_back(model, tmp_path):
-    updated, path = model.updated({"k": 0.25}), tmp_path / f"m{model.suffix}"
-    updated.write(path)
-    for copy in (updated, read_sbml(path, times=TIMES) if model.kind == "sbml" else read_models(path)["m"]):
-        np.testing.assert_allclose(course(copy), exact(model, 0.25), rtol=1e-6)
-    np.testing.assert_allclose(course(model), exact(model, 1), rtol=1e-6)
-
-
-def test_bad_arguments_are_refused(model):
-    for call in (model.updated, model.simulate):
-        with pytest.raises(InputError, match=r"unknown parameter 'kk'\. Did you mean 'k'"):
-            call({"kk": 1})
-    with pytest.raises(InputError, match="numbers of runs"):
-        model.simulate({"k": [1, 2]}, runs=3)
-    with pytest.raises(InputError, match="finite number"):
-        model.simulate({"k": [1, np.nan]})
 
 
 def test_results_say_how_each_run_went(simulator):
@@ -125,21 +116,13 @@ def test_results_say_how_each_run_went(simulator):
     xr.testing.assert_identical(result, xr.Dataset.from_dict(result.to_dict()))
 
 
-def test_an_executor_changes_nothing(simulator):
-    with ThreadPoolExecutor(2) as executor:
-        found = course(simulator, {"k": [1, 2, 0.25]}, executor=executor)
-    np.testing.assert_array_equal(found, course(simulator, {"k": [1, 2, 0.25]}))
-
-
 def test_parameters_are_drawn_from_their_prior(simulator):
     draws = np.log(simulator.draw_parameters(2000, seed=1)["k"])
     assert (draws.mean(), draws.std()) == pytest.approx((0, 0.5), abs=0.04)
 
 
-def test_derivatives_are_right_or_refused(simulator):
+def test_derivatives_are_those_of_the_closed_form(simulator):
     if not simulator.differentiable:
-        with pytest.raises(InputError, match="derivatives"):
-            simulator.simulate(derivatives=True)
-        return
+        pytest.skip("it has none")
     found = simulator.simulate({"k": 2}, derivatives=True)["y.derivative"].sel(parameter="k")
     np.testing.assert_allclose(found, -TIMES * exact(simulator, 2), atol=1e-7)

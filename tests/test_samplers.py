@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from known_targets import DECAY_TIMES, TARGETS, Bounded, Correlated, Failing, Funnel, TwoModes, assert_right, decay
+from known_targets import DECAY_TIMES, Funnel, decay
 from scipy import stats
 
 from metamodel import InputError, plugins
@@ -18,6 +18,8 @@ from metamodel.diagnostics import DiagnosticWarning, failure_of
 from metamodel.sampling import Density, Sampler, rounds, sample
 from metamodel.sampling.ensemble import Ensemble
 from metamodel.sampling.nuts import Nuts, Unbounded
+from metamodel.testing import ContractError, check_sampler, check_sampler_seed
+from metamodel.testing.targets import TARGETS, Bounded, Correlated, Failing, TwoModes
 
 every_sampler = pytest.mark.parametrize("name", plugins.installed("samplers"))
 
@@ -25,12 +27,6 @@ every_sampler = pytest.mark.parametrize("name", plugins.installed("samplers"))
 def brief(name):
     """For tests that need no accuracy."""
     return plugins.load("samplers", name)(**{"nuts": {"tune": 20, "draws": 4, "acceptance": 0.4}}.get(name, {}))
-
-
-def assert_contract(target, sampler, **options):
-    result = sample(target, sampler, **options)
-    assert not failure_of(result.diagnostics)
-    assert_right(target, result)
 
 
 def assert_same(first, second):
@@ -42,7 +38,7 @@ def assert_same(first, second):
 @every_sampler
 @pytest.mark.parametrize("target", TARGETS)
 def test_contract(name, target):
-    assert_contract(target(), name)
+    check_sampler(name, [target()])
 
 
 class Exact(Sampler):
@@ -72,7 +68,7 @@ class Exact(Sampler):
 @pytest.mark.parametrize("target", TARGETS)
 def test_the_known_answers_agree_with_importance_sampling(target):
     target, rng = target(), np.random.default_rng(1)
-    assert_contract(target, Exact(), rounds=1)
+    check_sampler(Exact(), [target], rounds=1)
     exact = target.exact_draws(rng)
     wide = stats.multivariate_t(np.zeros(exact.shape[1]), np.corrcoef(exact.T), df=2)
     steps = wide.rvs(1_000_000, rng)
@@ -93,8 +89,8 @@ def test_the_known_answers_agree_with_importance_sampling(target):
     ],
 )
 def test_a_wrong_sampler_fails_the_contract(fault, target, message):
-    with pytest.raises(AssertionError, match=f"wrong {message}"):
-        assert_contract(target(), Exact(fault=fault), rounds=1)
+    with pytest.raises(ContractError, match=f"wrong {message}"):
+        check_sampler(Exact(fault=fault), [target()], rounds=1)
 
 
 def test_runs_that_disagree_are_marked_as_failed(monkeypatch):
@@ -149,11 +145,16 @@ def test_a_stopped_run_resumes_to_the_same_draws(name, tmp_path, monkeypatch, ca
 
 @every_sampler
 def test_the_seed_alone_decides_the_draws(name):
-    options = {"sampler": brief(name), "runs": 2, "rounds": 1}
-    with ThreadPoolExecutor(6) as threads:
-        assert_same(first := sample(Failing(), **options), sample(Failing(), executor=threads, **options))
-    assert not np.array_equal(first.draws, sample(Failing(), seed=1, **options).draws)
-    assert not np.array_equal(*first.draws)
+    check_sampler_seed(brief(name))
+
+
+def test_a_sampler_with_random_numbers_of_its_own_fails_the_contract():
+    class Unseeded(Exact):
+        def begin(self, density, previous, effort, rng):
+            return super().begin(density, previous, effort, np.random.default_rng())
+
+    with pytest.raises(ContractError, match="one seed gives two results"):
+        check_sampler_seed(Unseeded())
 
 
 def test_processes_and_dask_give_the_same_fit():
@@ -220,12 +221,12 @@ def started_from(kind, fault, **options):
 @pytest.mark.parametrize("kind", [Ensemble, Nuts])
 def test_chains_correct_a_poor_start(kind, monkeypatch):
     monkeypatch.setattr("metamodel.sampling.nuts.JUMPS", 0)
-    assert_contract(Correlated(), started_from(kind, "narrow"), runs=2)
+    check_sampler(started_from(kind, "narrow"), [Correlated()], runs=2)
 
 
 @pytest.mark.parametrize("kind", [Ensemble, Nuts])
 def test_chains_correct_the_weights_of_modes(kind):
-    assert_contract(TwoModes(), started_from(kind, "equal modes"), runs=2)
+    check_sampler(started_from(kind, "equal modes"), [TwoModes()], runs=2)
 
 
 def test_a_mode_that_the_chains_leave_out_fails():

@@ -2,7 +2,6 @@
 
 import atexit
 import gc
-import inspect
 import sys
 from collections.abc import Sequence
 from enum import StrEnum
@@ -146,18 +145,20 @@ def fit(
 @app.command("list")
 def list_plugins() -> None:
     """List the studies and plugins that are installed."""
-    from metamodel import plugins
+    from metamodel.cli.listing import show_plugins
 
-    headings = {"studies": "Studies", "models": "Kinds of model", "couplers": "Kinds of coupler"}
-    for group, heading in (headings | {"surrogates": "Kinds of surrogate", "samplers": "Samplers"}).items():
-        say(heading)
-        width = max(map(len, plugins.installed(group)), default=0)
-        for name in plugins.installed(group):
-            try:
-                plugin = plugins.load(group, name)
-            except InputError as error:
-                say(f"  {name:{width}}  BROKEN: {error}")
-                continue
-            say(f"  {name:{width}}  " + inspect.cleandoc(plugin.__doc__ or "").partition("\n")[0].replace("`", ""))
-            if group == "studies" and (keys := getattr(plugin, "model_fields", None)):
-                say(f"  {'':{width}}  --set " + ", ".join(keys))
+    show_plugins()
+
+
+@app.command("new-plugin")
+def new_plugin(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="Of the package, and of the new folder that holds it.")],
+) -> None:
+    """Write an installable plugin: an input model, a coupler and a kind of surrogate, with tests."""
+    from metamodel.cli.scaffold import write_plugin
+
+    write_plugin(name)
+    say(f"The plugin is in {name}/. In this environment, run:")
+    say(f'  pip install --editable "./{name}[test]"')
+    say(f"  pytest {name}")
+    say(f"  metamodel run {name}/example.yaml --out results")

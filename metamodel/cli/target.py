@@ -35,11 +35,7 @@ def load(target: str, settings: Sequence[str]) -> Target:
     overrides, file = parse_overrides(settings), Path(target).expanduser()
     if target in plugins.installed("studies"):
         kind = plugins.load("studies", target)
-        if not (isinstance(kind, type) and issubclass(kind, Study)):
-            raise InputError(f"the plugin {target!r} is not a study. Derive it from metamodel.Study.")
         has_metamodel = kind.metamodel is not Study.metamodel
-        if has_metamodel == (kind.results is not Study.results):
-            raise InputError(f"the study {target!r} must define either metamodel() or results(seed), and not both.")
         document = Document(target)
         document.override(overrides)
         with document.located():

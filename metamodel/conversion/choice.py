@@ -17,16 +17,27 @@ AS_GOOD = 0.03
 """Where none is within the tolerance, a simpler kind is kept if its log score is this near the best."""
 
 
+def is_tried_unasked(name: str) -> bool:
+    """Another package's kind that learns nothing would be taken without a rival, so it has to be named."""
+    kind = plugins.load("surrogates", name)
+    return bool(kind.rank < math.inf and (kind.learned or plugins.is_built_in("surrogates", name)))
+
+
 def candidates(task: Task, named: str | None) -> list[str]:
     """The kinds that can do the task, simplest first."""
     kinds: dict[str, Kind] = {}
+    objections: dict[str, str] = {}
     for name in [named] if named else plugins.installed("surrogates"):
         try:
-            kinds[name] = plugins.load("surrogates", name)()
-        except InputError:  # a broken plugin stops only those who ask for it
+            kind = plugins.load("surrogates", name)
+            if named or is_tried_unasked(name):
+                with plugins.blamed("surrogates", name, "objection"):
+                    kinds[name] = kind()
+                    objections[name] = str(kinds[name].objection(task) or "")
+        except plugins.PluginError as error:  # it stops only those who ask for it
             if named:
                 raise
-    objections = {name: kind.objection(task) for name, kind in kinds.items() if named or kind.rank < math.inf}
+            plugins.warn(error)
     if all(objections.values()):
         reasons = " ".join(f"{name}: {objection.rstrip('.')}." for name, objection in objections.items())
         subject = "that kind of surrogate cannot" if named else "no kind of surrogate can"
@@ -37,7 +48,8 @@ def candidates(task: Task, named: str | None) -> list[str]:
 def fitted(task: Task, runs: Runs, method: str, tolerance: Mapping[str, float], rng: np.random.Generator) -> Learned:
     """One kind, on all the runs."""
     task = task.over(runs)
-    return Learned(task, runs, method, plugins.load("surrogates", method)().fit(task, runs, tolerance, rng))
+    with plugins.blamed("surrogates", method, "fit"):
+        return Learned(task, runs, method, plugins.load("surrogates", method)().fit(task, runs, tolerance, rng))
 
 
 def is_within(learned: Learned, tolerance: Mapping[str, float]) -> bool:
@@ -48,13 +60,31 @@ def is_within(learned: Learned, tolerance: Mapping[str, float]) -> bool:
 def choose(
     task: Task, runs: Runs, methods: Sequence[str], tolerance: Mapping[str, float], rng: np.random.Generator
 ) -> Learned:
-    """Score each on runs in focus that it has not seen, and fit the one that is chosen to all."""
+    """Score each on runs in focus that it has not seen, and fit the one that is chosen to all.
+
+    If a plugin breaks, the result is what the others give without it.
+    """
+    start = rng.bit_generator.state
+    try:
+        return _choose(task, runs, methods, tolerance, rng)
+    except plugins.PluginError as error:
+        if error.name not in methods or len(methods) == 1:
+            raise
+        plugins.warn(error)
+        rng.bit_generator.state = start
+        return choose(task, runs, [method for method in methods if method != error.name], tolerance, rng)
+
+
+def _choose(
+    task: Task, runs: Runs, methods: Sequence[str], tolerance: Mapping[str, float], rng: np.random.Generator
+) -> Learned:
     focus = rng.permutation(np.flatnonzero(runs.focus))
     held = np.isin(np.arange(len(runs)), focus[: min(MOST_HELD_OUT, max(2, round(HELD_OUT * len(focus))))])
     tried: list[Learned] = []
     for method in progress(methods, f"Fitting surrogates of {task.model.name}"):
         one = fitted(task.over(runs), runs[~held], method, tolerance, rng)
-        tried.append(one := one.scored(one.score(runs[held], tolerance)))
+        with plugins.blamed("surrogates", method, "its network"):
+            tried.append(one := one.scored(one.score(runs[held], tolerance)))
         if is_within(one, tolerance):
             tried = [one]
             break
