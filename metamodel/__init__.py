@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from metamodel.calibration import Measurements as Measurements
     from metamodel.calibration import calibrate as calibrate
     from metamodel.data import Dataset as Dataset
+    from metamodel.design import Candidate as Candidate
     from metamodel.diagnostics import Diagnostic as Diagnostic
     from metamodel.errors import InputError as InputError
     from metamodel.files import read_models as read_models
@@ -55,6 +56,7 @@ _NAMES = {
     "backpropagation": "Updated",
     "calibration": "Calibration Fit Measurements calibrate",
     "data": "Dataset",
+    "design": "Candidate",
     "diagnostics": "Diagnostic",
     "errors": "InputError",
     "files": "read_models",

@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 
     from metamodel.backpropagation import Updated
     from metamodel.backpropagation.fit import Fit
+    from metamodel.design import Ranking
+    from metamodel.diagnosis import Diagnosis
     from metamodel.drawing import Drawing, Level
     from metamodel.report import Section
 
@@ -64,6 +66,8 @@ class Posterior:
         """Every node's marginal, in the order of `graph.nodes`."""
         self.options: dict[str, Any] = {}
         """The arguments of the `infer` that gave it."""
+        self.memo: dict[Any, Any] = {}
+        """What analyses keep, to use again."""
         self._conflicts: dict[float, pd.DataFrame] = {}
         self._fits: dict[Any, Fit] = {}
 
@@ -208,6 +212,46 @@ class Posterior:
         if level not in self._conflicts:
             self._conflicts[level] = self._marked(conflict_table(self, level))
         return self._conflicts[level].copy()
+
+    def measure_next(
+        self, candidates: Any, *, about: Any = None, conflict: str | None = None, seed: int = 0
+    ) -> Ranking:
+        """Rank `Candidate` measurements, or variables mapped to their sds, by the information that each would give.
+
+        That is `about` some variables, switches or models, by default all parameters; or about which side of a
+        `conflict` is right, named by its `source` in `conflicts()`.
+        """
+        from metamodel.design import measure_next
+
+        return measure_next(self, candidates, about, conflict, seed)
+
+    def diagnose(self, level: float = 0.05) -> Diagnosis:
+        """The distinct conflicts: the sides and times of each, and the parts whose removal resolves it.
+
+        Where nothing is wrong it finds one with the chance `level`, which is also the chance that it misses the cause.
+        """
+        from metamodel.diagnosis import diagnose
+
+        return diagnose(self, level)
+
+    def information(self, sources: str | Iterable[str] | None = None, time: tables.Slices = None) -> pd.DataFrame:
+        """What each parameter learned from each other model and data set: how it changes when that one is left out."""
+        from metamodel.diagnosis import information
+
+        return self._marked(information(self, sources, time))
+
+    def sensitivity(
+        self,
+        variables: str | Name | Iterable[str | Name] = (),
+        *,
+        factors: Iterable[float] = (0.5, 2),
+        couplers: str | Iterable[str] | None = None,
+        level: float = 0.05,
+    ) -> pd.DataFrame:
+        """How the parameters, these `variables` and the verdicts change with each coupler's sd times each factor."""
+        from metamodel.diagnosis import sensitivity
+
+        return self._marked(sensitivity(self, variables, factors, couplers, level))
 
     def backpropagate(self, time: tables.Slices = None, *, draws: int = 1000, seed: int = 0) -> dict[str, Updated]:
         """Each input model with its parameters updated, jointly.
