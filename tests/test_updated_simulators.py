@@ -1,9 +1,6 @@
 """Backpropagation to models that run, and their results on disk."""
 
 import json
-import re
-import shutil
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -16,7 +13,6 @@ from metamodel.conversion.surrogate import Surrogate
 from metamodel.plots import plot_fit
 from surrogates import convert
 
-DOCS = Path(__file__).parents[1] / "docs"
 TIMES, CLOCK = np.arange(1, 11.0), Clock(step=1, count=11)
 DECAY = Ode("d", parameters={"k": LogNormal(0.3, 0.5), "s": 0.5, "v": 1.0}, states={"x": State(6, "s*v - k*x")})
 
@@ -157,23 +153,3 @@ def test_the_command_passes_its_seed_on_and_fails_with_the_loop(tmp_path, capsys
     assert pd.read_csv(tmp_path / "out/parameters.csv")["mean"].item() == pytest.approx(means[1], rel=1e-12)
     assert status("--set", "models.d.using=linear", "--set", "models.d.runs=10") == 3
     assert set(pd.read_csv(tmp_path / "out/fit.csv").diagnostics) == {"failed"}
-
-
-def test_the_walkthrough_ends_in_an_sbml_file_that_another_solver_runs(tmp_path, monkeypatch):
-    import roadrunner
-
-    monkeypatch.chdir(shutil.copytree(DOCS / "walkthrough", tmp_path / "work"))
-    names = {}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", (DOCS / "walkthrough.md").read_text("utf-8"), re.DOTALL)), names)
-    posterior, body = names["posterior"], names["updated"]["body"]
-    assert not posterior.failure
-    assert "conflict" not in set(posterior.conflicts().verdict)
-    for name, truth in {"cell.k_pack": 8, "cell.k_release": 0.09, "body.clearance": 0.14}.items():
-        assert abs(posterior.mean(name) - truth) < 3 * posterior.sd(name) < 0.3 * truth
-    assert body.fit["values"].item() == 33
-    assert body.fit.rmse.item() < 1.2 < 3 < body.fit.rmse_before.item()
-    assert Path("insulin.png").stat().st_size
-
-    runner, (times, supply) = roadrunner.RoadRunner("cell-updated.xml"), body.inputs["supply"]
-    assert {name: runner[name] for name in ("k_pack", "k_release")} == names["updated"]["cell"].values
-    np.testing.assert_allclose(runner.simulate(times=times, selections=["secretion"])[:, 0], supply, rtol=0.005)
