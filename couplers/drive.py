@@ -10,17 +10,19 @@ import numpy as np
 from metamodel.errors import InputError, Place, at
 from metamodel.formulas import Call, Formula, FormulaLike, Name, NonlinearError, Number, linear_form, names, substitute
 from metamodel.formulas.windows import windows_in
-from metamodel.graph import Coupler, Factor, Origin, Scope, Series
+from metamodel.graph import Factor, Origin, Scope, Series
 from metamodel.graph.clocks import slices_in
 from metamodel.graph.factor import FLAT
-from metamodel.networks.variable import First, phases
-from metamodel.spec import Expression, Mean, Reference, Spread
+from metamodel.graph.learning import Learning, Width, learned_width, resolved
+from metamodel.networks.variable import First, Phase, phases
+from metamodel.priors import Prior
+from metamodel.spec import Expression, Mean, Reference
 
 OWN = Name("own")
 """In a drive's formula, the target's own conditional mean."""
 
 
-class Drive(Coupler):
+class Drive(Learning):
     """The `target` is normal around `mean`, in which ``own`` is its own conditional mean.
 
     Without an `sd` the target keeps its own. Information comes back through a drive only from evidence or agreements
@@ -28,6 +30,8 @@ class Drive(Coupler):
 
     With ``scale="log"`` the noise multiplies: `mean` is the median, and `sd` is that of the natural logarithm. The
     noise is new in each slice, unless a `timescale` says how long it lasts.
+
+    A prior as the `sd` learns it, and `parameters` gives the priors of weights in the `mean`.
     """
 
     positional: ClassVar[tuple[str, ...]] = ("target", "mean")
@@ -35,7 +39,7 @@ class Drive(Coupler):
     kind: Literal["drive"] = "drive"
     target: Reference
     mean: Mean
-    sd: Spread | None = None
+    sd: Width | None = None
     scale: Literal["linear", "log"] = "linear"
     timescale: Expression | None = None
     first: First = ()
@@ -48,7 +52,7 @@ class Drive(Coupler):
         with at("target"):
             target = scope[self.target]
         origin = Origin("coupler", self.name or f"drive of {target.name}", (target.name,), place)
-        given = phases(self.mean, self.sd, self.first)
+        given = self._phases(scope, target, origin)
         noise = self._noise(scope, target, place)
         conditionals, comparisons = [], []
         for index in range(max(len(given), len(scope.phases[target.name]))):
@@ -74,6 +78,14 @@ class Drive(Coupler):
                 if gap:
                     check = replace(factor, origin=compared, target=None, check=True, void=gap[2])
                     yield scope.checked(replace(check, mean=gap[0], sd=gap[1]))
+
+    def _phases(self, scope: Scope, target: Series, origin: Origin) -> list[Phase]:
+        """With its own parameters declared, and in their places."""
+        sd, unit = self.sd, None if self.scale == "log" else target.variable.unit
+        sd = learned_width(scope, origin.place, origin.label, sd, unit) if isinstance(sd, Prior) else sd
+        given = phases(self.mean, sd, self.first)
+        own = self.declared(scope, origin.place, origin.label, [one for phase in given for one in phase[1:]])
+        return [(where, resolved(mean, own), sd and resolved(sd, own)) for where, mean, sd in given]
 
     def _noise(self, scope: Scope, target: Series, place: Place) -> Name | None:
         """A standard normal variable, where the target's own noise cannot serve.
@@ -111,7 +123,7 @@ def _comparison(
     except NonlinearError:
         return None
     read = [symbol for symbol in names(mean) if symbol.name in scope.graph.series]
-    drivers = [symbol for symbol in read if not scope[symbol.name].hidden]
+    drivers = [symbol for symbol in read if not (scope[symbol.name].hidden or symbol.name in scope.learned)]
     if weight == Number(1.0) or (OWN in names(mean) and not drivers) or set(read) & set(names(weight)):
         return None
     void = Call("<", (Call("abs", (1 - weight,)), Number(1e-12))) if OWN in names(mean) else None

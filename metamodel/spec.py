@@ -105,7 +105,8 @@ def _with_windows(value: object) -> Formula:
     return formula(value, windows=True)
 
 
-def _spread(value: object) -> Formula:
+def spread(value: object) -> Formula:
+    """A formula that can be an sd."""
     result = formula(value)
     if isinstance(result, Number) and result.value < 0:
         raise InputError(f"an sd cannot be negative, but this is {result}. Give 0 or more.")
@@ -128,7 +129,8 @@ def _located(path: Path) -> Path:
     return (FOLDER.get() / (path.expanduser() if path.parts[:1] == ("~",) else path)).absolute()
 
 
-def _written(value: Formula) -> str | float:
+def written(value: Formula) -> str | float:
+    """A formula as a file holds it."""
     return value.value if isinstance(value, Number) and not value.unit else str(value)
 
 
@@ -136,9 +138,9 @@ Label = Annotated[str, AfterValidator(_label)]
 Reference = Annotated[str, PlainValidator(_reference)]
 Real = Annotated[float, BeforeValidator(_real)]
 Whole = Annotated[int, BeforeValidator(_real)]
-Expression = Annotated[Formula, PlainValidator(formula), PlainSerializer(_written)]
-Mean = Annotated[Formula, PlainValidator(_with_windows), PlainSerializer(_written)]
-Spread = Annotated[Formula, PlainValidator(_spread), PlainSerializer(_written)]
+Expression = Annotated[Formula, PlainValidator(formula), PlainSerializer(written)]
+Mean = Annotated[Formula, PlainValidator(_with_windows), PlainSerializer(written)]
+Spread = Annotated[Formula, PlainValidator(spread), PlainSerializer(written)]
 Trust = Annotated[float, PlainValidator(_trust)]
 Unit = Annotated[str, BeforeValidator(lambda value: "1" if value == 1 else value), AfterValidator(_unit)]
 File = Annotated[Path, AfterValidator(_located)]

@@ -66,8 +66,9 @@ def to_pymc(metamodel: Metamodel, *, centred: bool | None = None) -> Any:
     if not find_spec("pymc"):
         raise InputError("PyMC is not installed. Install it with: pip install 'bayesian-metamodel[pymc]'")
     from metamodel.exchange.pymc_export import pymc_model
+    from metamodel.inference.widths import normalised
 
-    return pymc_model(metamodel.fitted_graph(), centred)
+    return pymc_model(normalised(metamodel.fitted_graph())[0], centred)
 
 
 def node_name(node: Hashable) -> str:

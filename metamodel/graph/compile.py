@@ -14,8 +14,6 @@ from metamodel.graph.loops import with_loops_opened
 from metamodel.graph.scope import Scope
 from metamodel.networks import Clock, Fitted, Inner, Network, Variable
 
-_ALL = (-np.inf, np.inf)
-
 
 def compile_graph(
     clock: Clock | None,
@@ -40,9 +38,7 @@ def compile_graph(
                 qualify = networks[series.model].qualify
                 phases = [(qualify(mean, variable), qualify(sd or FLAT, variable)) for _, mean, sd in variable.phases]
             scope.phases[series.name] = phases or [(Number(0.0), FLAT)]
-            factors = scope.define(origin, series, scope.phases[series.name])
-            exact = variable.prior is None or (variable.prior.kind == "normal" and variable.prior.support == _ALL)
-            declared += factors if exact else [replace(factor, prior=variable.prior) for factor in factors]
+            declared += scope.declared(origin, series)
     fitted = {name: network for name, network in networks.items() if isinstance(network, Fitted)}
     declared += [term for network in fitted.values() for term in _terms(network)]
 
@@ -63,7 +59,11 @@ def compile_graph(
     if graph.trust:
         from metamodel.graph.modules import Modules
 
-        Modules(graph)
+        for width in graph.learned_widths()[:1] if Modules(graph).count > 1 else ():
+            raise InputError(
+                "the width of an agreement can be learned only where all trust is two-way. Fix it, or use a drive.",
+                graph.conditionals(width)[0].origin.place,
+            )
     return graph
 
 

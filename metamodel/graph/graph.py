@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from metamodel.errors import InputError, Place, at, unknown
-from metamodel.formulas import Formula, Name, Number, evaluate, substitute
+from metamodel.formulas import Formula, Name, Number, evaluate, names, substitute
 from metamodel.graph.factor import FLAT, REFERENCES, Factor, Series
 from metamodel.networks import Clock, Switch
 
@@ -172,6 +172,13 @@ class Graph:
             if any(name in (member, *self.behind(member)) for member in factor.origin.variables)
         }
         return [factor for factor in terms if factor.origin.place in places]
+
+    def learned_widths(self) -> list[str]:
+        """The references with priors that are in the sds of agreements."""
+        terms = (factor for factor in self.factors if factor.origin.kind == "coupler" and not factor.target)
+        read = dict.fromkeys(symbol.name for factor in terms for symbol in names(factor.sd))
+        references = (name for name in read if name in self.series and self.series[name].model == REFERENCES)
+        return [name for name in references if any(factor.prior for factor in self.conditionals(name))]
 
     def memoryless(self) -> list[str]:
         """The parameters that are drawn afresh in each slice, so that no slice says anything about another."""

@@ -106,11 +106,9 @@ def with_measurements(
 
 
 def _with_parameter(graph: Graph, name: str, prior: Prior, unit: str | None, place: Place) -> tuple[Graph, Name]:
-    scope, name = Scope(replace(graph, series=dict(graph.series))), f"{REFERENCES}.{name.replace('`', '')}"
-    name += f" ({'.'.join(map(str, place[:-1]))})" * (name in graph.series)
-    series = scope.declare(name, Variable(prior=prior, role="parameter", unit=unit), None)
-    [factor] = scope.define(Origin("reference", name, (name,), place), series, scope.reference(series))
-    return replace(scope.graph, factors=(*graph.factors, replace(factor, prior=prior))), Name(name)
+    scope = Scope(replace(graph, series=dict(graph.series)))
+    symbol = scope.parameter(f"{REFERENCES}.{name}", Variable(prior=prior, role="parameter", unit=unit), place)
+    return replace(scope.graph, factors=(*graph.factors, *scope.working)), symbol
 
 
 class _Observer:

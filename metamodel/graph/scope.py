@@ -29,7 +29,9 @@ class Scope:
         self.phases: dict[str, list[Conditional]] = {}
         """Each variable's own conditional in its first slices; the last entry holds in all the rest."""
         self.working: list[Factor] = []
-        """The factors that `work` has made."""
+        """The factors that `work` and `parameter` have made."""
+        self.learned: set[str] = set()
+        """The names that `parameter` has declared."""
         self.opened: dict[tuple[Place, Formula, Clock | None], Formula] = {}
         """What stands for each window."""
 
@@ -45,6 +47,23 @@ class Scope:
         if series.nodes.stop > MAX_NODES:
             raise InputError(f"variables times slices come to more than {MAX_NODES:,}. Use a coarser or shorter clock.")
         return series
+
+    def parameter(self, name: str, variable: Variable, place: Place) -> Name:
+        """Add a reference with a prior, which belongs to the coupler or data set at `place`."""
+        name = name.replace("`", "")
+        name += f" ({'.'.join(map(str, place[:2]))})" * (name in self.graph.series)
+        series = self.declare(name, variable, None)
+        self.phases[name] = self.reference(series)
+        self.learned.add(name)
+        self.working += self.declared(Origin("reference", name, (name,), place), series)
+        return Name(name)
+
+    def declared(self, origin: Origin, series: Series) -> list[Factor]:
+        """The factors of a variable's own `phases`, with any prior that is not simply normal."""
+        factors, prior = self.define(origin, series, self.phases[series.name]), series.variable.prior
+        if prior is None or (prior.kind == "normal" and prior.support == (-np.inf, np.inf)):
+            return factors
+        return [replace(factor, prior=prior) for factor in factors]
 
     def working_variable(self, like: Series, clock: Clock | None) -> Series:
         """Add a hidden variable with the unit of another. The coupler must `define` it."""

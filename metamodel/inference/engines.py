@@ -25,6 +25,10 @@ def solve(graph: Graph, seed: int = 0, engine: str | None = None, *, rough: bool
             if engine:
                 raise
     from metamodel.inference.nonlinear.engines import solve_nonlinear
+    from metamodel.inference.widths import normalised
 
     agreements_of_flat(graph)
-    return solve_nonlinear(graph, seed, engine, rough=rough)
+    graph, checks = normalised(graph)
+    solution = solve_nonlinear(graph, seed, engine, rough=rough)
+    solution.diagnostics += checks
+    return solution
