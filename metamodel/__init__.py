@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from metamodel.calibration import Fit as Fit
     from metamodel.calibration import Measurements as Measurements
     from metamodel.calibration import calibrate as calibrate
+    from metamodel.choosing.metamodels import compare_metamodels as compare_metamodels
     from metamodel.data import Dataset as Dataset
     from metamodel.design import Candidate as Candidate
     from metamodel.diagnostics import Diagnostic as Diagnostic
@@ -55,6 +56,7 @@ if TYPE_CHECKING:
 _NAMES = {
     "backpropagation": "Updated",
     "calibration": "Calibration Fit Measurements calibrate",
+    "choosing.metamodels": "compare_metamodels",
     "data": "Dataset",
     "design": "Candidate",
     "diagnostics": "Diagnostic",

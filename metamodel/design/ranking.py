@@ -38,7 +38,7 @@ class Ranking:
         bits = forecast.bits_with([one.rows for one in options], NOTHING)
         rows = [(one.label, one.candidate, one.series.name, one.time) for one in options]
         table = pd.DataFrame(rows, columns=["measurement", "candidate", "variable", "time"]).assign(bits=bits)
-        order = np.lexsort(([-forecast.clarity(one.rows) for one in options], -bits.round(9)))
+        order = np.lexsort((-np.array([forecast.clarity(one.rows) for one in options]), -bits.round(9)))
         self._table, self._outcomes = table.iloc[order].reset_index(drop=True), dict[str, dict[str, Any]]()
 
     def table(self, *, every_time: bool = False) -> pd.DataFrame:

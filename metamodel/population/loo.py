@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import warnings
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from itertools import batched
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-import numpy as np
 import pandas as pd
 from pydantic import Field
 from threadpoolctl import threadpool_limits
 
 from metamodel.batches.workers import cores
-from metamodel.diagnostics import Diagnostic, DiagnosticWarning, failure_of, marked
+from metamodel.choosing.loo import Loo as Loo
+from metamodel.diagnostics import Diagnostic, DiagnosticWarning
 from metamodel.errors import InputError
 from metamodel.population.leaving import Leaving
 from metamodel.population.refits import WORST_RHAT
@@ -39,70 +38,6 @@ class LooOptions(Spec):
     draws: Annotated[Whole, Field(ge=400)] = 2400
     refits: Annotated[Whole, Field(ge=0)] = 30
     seed: Annotated[Whole, Field(ge=0)] = 0
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Loo:
-    """How well a model predicts each point, or each cell, from all the others. `data` are the traces after steps."""
-
-    leave_out: Unit
-    data: pd.DataFrame
-    draws: int
-    good_k: float
-    diagnostics: list[Diagnostic]
-    _table: pd.DataFrame
-
-    @cached_property
-    def failure(self) -> str:
-        """A sentence that names the diagnostics that failed. Empty if none did."""
-        return failure_of(self.diagnostics)
-
-    @property
-    def elpd(self) -> float:
-        """The expected log predictive density, summed over all that was left out."""
-        return float(self._table.elpd_loo.sum(skipna=False))
-
-    @property
-    def se(self) -> float:
-        """The standard error of `elpd`, from the scatter of its terms."""
-        return float(np.sqrt(len(self._table)) * self._table.elpd_loo.std(ddof=0, skipna=False))
-
-    @property
-    def p_loo(self) -> float:
-        """The effective number of parameters. Those of a cell that is left out do not count."""
-        return float(self._table.p_loo.sum(skipna=False))
-
-    def pointwise(self) -> pd.DataFrame:
-        """A row for each point or cell, with its term of `elpd`, its Pareto k, and the `method` that gave it."""
-        return marked(self._table.copy(), self.failure)
-
-    def to_arviz(self) -> Any:
-        """ArviZ's ``ELPDData``, whose `warning` is set if this result failed. What was refitted has a k of 0."""
-        import xarray as xr
-        from arviz_stats.utils import ELPDDataLOO
-
-        def along(name: str, missing: float = np.nan) -> xr.DataArray:
-            return xr.DataArray(self._table[name].fillna(missing).to_numpy(), dims=self.leave_out, name=name)
-
-        return ELPDDataLOO(
-            elpd=self.elpd,
-            se=self.se,
-            p=self.p_loo,
-            n_samples=self.draws,
-            n_data_points=len(self._table),
-            scale="log",
-            warning=bool(self.failure),
-            good_k=self.good_k,
-            elpd_i=along("elpd_loo"),
-            pareto_k=along("pareto_k", 0.0),
-            p_loo_i=along("p_loo"),
-            influence_pareto_k=along("first_k"),
-        )
-
-    def __repr__(self) -> str:
-        methods = ", ".join(f"{count:,} by {name}" for name, count in self._table.method.value_counts().items())
-        numbers = f"elpd_loo {self.elpd:.1f} ± {self.se:.1f}, p_loo {self.p_loo:.1f}"
-        return f"Leaving out one {self.leave_out} at a time: {numbers} ({methods}). {self.failure}".strip()
 
 
 def loo(fit: PopulationFit, **given: Any) -> Loo:
