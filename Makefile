@@ -33,7 +33,7 @@ wheel-check: .venv/installed-dev
 
 # Runs the tutorials, and builds the site into build/site/. Any warning, such as for a broken link, is an error.
 docs: .venv/installed-dev
-	rm -rf build/site build/doctrees
+	rm -rf build/site build/doctrees build/jupyter_execute
 	OPENBLAS_NUM_THREADS=1 $(BIN)/sphinx-build --fail-on-warning --conf-dir docs/site --doctree-dir build/doctrees . build/site
 
 benchmarks: .venv/installed-dev

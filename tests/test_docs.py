@@ -1,4 +1,5 @@
 import doctest
+import json
 import re
 from pathlib import Path
 
@@ -49,3 +50,11 @@ def test_links_lead_somewhere():
     for page in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]:
         for target in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text("utf-8")):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
+
+
+def test_tutorials_are_stored_without_outputs_and_end_in_assertions():
+    books = [json.loads(path.read_text("utf-8"))["cells"] for path in sorted(ROOT.glob("tutorials/*.ipynb"))]
+    for cells in books:
+        assert not any(cell.get("outputs") or cell.get("execution_count") for cell in cells)
+        assert "assert " in "".join(cells[-1]["source"])
+    assert len(books[0][1]["source"]) <= 15  # a first metamodel

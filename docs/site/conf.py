@@ -5,6 +5,8 @@ import shutil
 from importlib.metadata import version as version_of
 from pathlib import Path
 
+from pygments.lexers import TextLexer
+
 from metamodel.spec import Spec
 
 HERE = Path(__file__).parent
@@ -28,7 +30,6 @@ os.environ["PYTHONSTARTUP"] = str(HERE / "kernel.py")
 default_role = "py:obj"
 autodoc_default_options = {
     "members": True,
-    "undoc-members": True,
     "show-inheritance": True,
     "exclude-members": "model_config, model_post_init, positional",
 }
@@ -72,6 +73,7 @@ def add_index(app, error):
 
 
 def setup(app):
+    app.add_lexer("csv", TextLexer)
     app.connect("source-read", add_navigation)
     app.connect("autodoc-process-signature", signature_of_fields)
     app.connect("build-finished", add_index)
