@@ -118,7 +118,14 @@ def test_the_page_has_its_sections_in_order_and_needs_nothing_else(tmp_path):
 
 def test_a_static_pair_has_both_graphs_and_densities(tmp_path):
     page = Page(Report(pair().infer()), tmp_path)
-    assert page.headings == ["Coupling graph", "Conflicts", "Parameters", "Distributions", "Diagnostics"]
+    assert page.headings == [
+        "Coupling graph",
+        "Conflicts",
+        "Parameters",
+        "What informed each parameter",
+        "Distributions",
+        "Diagnostics",
+    ]
     assert page.tags.count("svg") == 2
     assert "last slice" not in page.text
 
@@ -143,7 +150,7 @@ def test_a_large_metamodel_shows_what_matters_and_says_what_is_left_out(tmp_path
     shown = {section.title: section.figures for section in report.sections}
     assert shown["Time courses"][0].name == "m77.x4"
     assert shown["Distributions"][0].name == shown["Parameters"][0].numbers.parameter.iloc[0] == "m77.k"
-    assert len(page.images) <= 16
+    assert len(page.images) <= 18
     assert len(report.summary) <= 5
     for phrase in ("Left out: the graph of the variables", "first 20 of 100 rows", "and 888 more"):
         assert phrase in page.text

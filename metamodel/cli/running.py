@@ -102,6 +102,8 @@ def _summary(posterior: Posterior) -> Iterator[str]:
     ]
     tested = int((conflicts["verdict"] != "untestable").sum())
     yield from _findings("Conflict", found, "conflicts.csv")
+    causes = [f"{own.disagreement} {own.cause}" for own in posterior.diagnose().conflicts]
+    yield from _findings("Diagnosis", causes, "diagnosis.csv")
     if not found:
         yield f"No conflict in {counted(tested, 'test')}" if tested else "Nothing can be tested for conflict"
     outside = [

@@ -41,6 +41,19 @@ class Outcome:
     p_alone: float = np.nan
     p: float = np.nan
 
+    @property
+    def excess(self) -> float:
+        """How far the statistic lies above its mean. It ranks the tests whose p-values have fallen to 0."""
+        return float(np.nan_to_num((self.statistic - self.freedom) / np.sqrt(max(1, self.freedom))))
+
+
+def p_of_both(misfit: Floats | float, freedom: int, bias: Floats | float, biases: int) -> Floats:
+    """One p-value for a group's misfit and for its constant `biases`, which are among its degrees of freedom."""
+    overall = chdtrc(freedom, misfit)
+    if not 0 < biases < freedom:
+        return np.asarray(overall)
+    return np.asarray(np.minimum(1, 2 * np.minimum(overall, chdtrc(biases, bias))))
+
 
 def _effect(whole: Factorisation, rows: slice) -> Floats:
     """How the surprises move when the rows are shifted by 1."""
@@ -84,10 +97,7 @@ class _Test:
         return np.maximum(0.0, misfit), bias
 
     def p(self, misfit: Floats, bias: Floats) -> Floats:
-        overall = chdtrc(self.freedom, misfit)
-        if not 0 < self.biases.shape[1] < self.freedom:
-            return np.asarray(overall)
-        return np.asarray(np.minimum(1, 2 * np.minimum(overall, chdtrc(self.biases.shape[1], bias))))
+        return p_of_both(misfit, self.freedom, bias, self.biases.shape[1])
 
 
 class Bench:
@@ -131,7 +141,8 @@ class Bench:
             rest = self._without(whole, group.factors)
         return _Test(whole, rest, bands) if whole.freedom > rest.freedom else None
 
-    def _outcome(self, group: Group) -> Outcome:
+    def outcome(self, group: Group) -> Outcome:
+        """One test, with no correction for their number."""
         whole = self._whole(group)
         if group.kind == "driver" and whole.contradiction(self.offsets):
             return Outcome(np.inf, 0, 0.0)
@@ -142,7 +153,7 @@ class Bench:
 
     def run(self, groups: Sequence[Group], level: float) -> list[Outcome]:
         """Test each group, and correct for their number."""
-        outcomes = [self._outcome(group) for group in progress(groups, "Testing for conflicts")]
+        outcomes = [self.outcome(group) for group in progress(groups, "Testing for conflicts")]
         testable = [group for group, outcome in zip(groups, outcomes, strict=True) if outcome.freedom]
         alone = np.array([outcome.p_alone for outcome in outcomes])
         corrected = np.minimum(1, alone * len(testable))

@@ -1,19 +1,14 @@
 """The table of conflicts: each group's verdict, beside the paper's overlap where that is least."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from metamodel.conflicts.bench import Bench, Outcome
-from metamodel.conflicts.groups import Group, groups
-from metamodel.diagnostics import check_level
-from metamodel.graph import Graph
-from metamodel.graph.graph import Scenario
+from metamodel.conflicts.bench import Outcome
+from metamodel.conflicts.groups import Group
+from metamodel.conflicts.verdicts import tests_of, verdict_of
 from metamodel.inference import Posterior
-from metamodel.inference.nonlinear.solution import DrawnSolution
-from metamodel.inference.solution import Solution
 from metamodel.inference.tables import is_shifted
 
 COLUMNS = [
@@ -31,30 +26,13 @@ _IN_CONFLICT = {
 
 
 def conflict_table(posterior: Posterior, level: float) -> pd.DataFrame:
-    """See `Posterior.conflicts`. Inferred switches are taken in their likeliest state."""
-    check_level(level)
-    graph, scenario = linear_graph(posterior.fitted)
-    every = groups(graph)
-    outcomes = dict(zip(every, Bench(graph, scenario).run(every, level), strict=True))
-    # An input observed far from its declared prior would put everything around it in conflict. Say it once.
-    if given := [group for group, outcome in outcomes.items() if group.kind == "input" and outcome.p < level]:
-        rest = [group for group in every if group not in given]
-        bench = Bench(graph, scenario, [factor for group in given for factor in group.factors])
-        outcomes |= dict(zip(rest, bench.run(rest, level), strict=True))
-    rows = [_row(posterior, group, outcome, level) for group, outcome in outcomes.items()]
+    """See `Posterior.conflicts`."""
+    rows = [_row(posterior, group, outcome, level) for group, outcome in tests_of(posterior, level).outcomes.items()]
     return pd.DataFrame(sorted(rows, key=_severity), columns=COLUMNS)
 
 
-def linear_graph(solution: Solution) -> tuple[Graph, Scenario]:
-    """The graph, or its tangent if it is nonlinear, with the likeliest state of its switches."""
-    graph, states = solution.graph, solution.states[solution.marginals.weights.argmax()]
-    graph = solution.linear if isinstance(solution, DrawnSolution) else graph
-    scenario = next(scenario for scenario in graph.scenarios() if scenario.states == states)
-    return replace(graph, checks=graph.checks_at(scenario.constants)), scenario
-
-
 def _row(posterior: Posterior, group: Group, outcome: Outcome, level: float) -> dict[str, Any]:
-    verdict = "untestable" if np.isnan(outcome.p) else "conflict" if outcome.p < level else "consistent"
+    verdict = verdict_of(outcome.p, level)
     name, node = _least_overlap(posterior, group)
     series, after, before = posterior.graph[name], posterior.after[node], posterior.before[node]
     shifted = series.variable.role == "parameter" and bool(is_shifted(before, after))
@@ -95,6 +73,6 @@ def _least_overlap(posterior: Posterior, group: Group) -> tuple[str, int]:
 
 def _severity(row: dict[str, Any]) -> tuple[float, ...]:
     """Conflicts come first, then shifted parameters. Far in the tail p is 0, so the statistic breaks ties."""
-    excess = np.nan_to_num((row["statistic"] - row["freedom"]) / np.sqrt(max(1, row["freedom"])))
+    excess = Outcome(row["statistic"], row["freedom"]).excess
     p, overlap = np.nan_to_num([row["p_alone"], row["overlap"]], nan=2.0)
     return row["verdict"] != "conflict", not row["shifted"] and row["verdict"] != "conflict", p, -excess, overlap

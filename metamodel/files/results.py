@@ -23,7 +23,10 @@ if TYPE_CHECKING:
     from metamodel.backpropagation import Updated
     from metamodel.report import Section
 
-_ALWAYS = ("marginals.csv", "parameters.csv", "conflicts.csv", "out_of_range.csv", "posterior.nc", "graph.svg")
+_ALWAYS = (
+    *("marginals.csv", "parameters.csv", "conflicts.csv", "out_of_range.csv", "posterior.nc", "graph.svg"),
+    *("diagnosis.csv", "information.csv", "sensitivity.csv"),
+)
 
 
 def results_folder(metamodel: Metamodel, folder: str | Path, provenance: Provenance) -> ResultsFolder:
@@ -53,13 +56,17 @@ def save_results(
         updated = _write_updated(posterior, seed, draft)
         announce("Testing for conflicts")
         write_table(posterior.conflicts(), draft / "conflicts.csv")
+        announce("Diagnosing")
+        report = Report(posterior, sections, seed=seed)
+        write_table(posterior.diagnose().table(), draft / "diagnosis.csv")
+        write_table(report.information, draft / "information.csv")
+        write_table(report.sensitivity, draft / "sensitivity.csv")
         announce("Writing tables")
         write_table(marginals := posterior.marginals(), draft / "marginals.csv")
         write_table(posterior.parameters(), draft / "parameters.csv")
         write_table(posterior.out_of_range(), draft / "out_of_range.csv")
         if posterior.graph.switches:
             write_table(posterior.switches(), draft / "switches.csv")
-        report = Report(posterior, sections, seed=seed)
         if posterior.metamodel.converted:
             write_table(posterior.surrogates(), draft / "surrogates.csv")
             announce("Running the updated models")

@@ -12,7 +12,7 @@ import pandas as pd
 
 from metamodel.diagnostics import marked
 from metamodel.errors import InputError
-from metamodel.report import running, standard
+from metamodel.report import causes, running, standard
 from metamodel.report.figure import Figure
 from metamodel.report.relevance import by_relevance, changes
 from metamodel.report.section import Section, Table, write_parts
@@ -22,6 +22,7 @@ from metamodel.report.wording import counted
 if TYPE_CHECKING:
     from metamodel.backpropagation import Updated
     from metamodel.drawing import Drawing, Level
+    from metamodel.graph import Series
     from metamodel.inference import Posterior
 
 READABLE: dict[Level, int] = {"models": 150, "variables": 80}
@@ -58,6 +59,20 @@ class Report:
         return changes(self.posterior)
 
     @cached_property
+    def _ranked(self) -> list[Series]:
+        return by_relevance(self.posterior, self._changes)
+
+    @cached_property
+    def information(self) -> pd.DataFrame:
+        """That of `Posterior.information`."""
+        return self.posterior.information()
+
+    @cached_property
+    def sensitivity(self) -> pd.DataFrame:
+        """That of `Posterior.sensitivity`, with the variables that the report draws."""
+        return self.posterior.sensitivity(series.name for own in standard.drawn(self._ranked) for series in own)
+
+    @cached_property
     def _findings(self) -> list[Finding]:
         return [*findings(self.posterior, self._changes), *running.findings(self.fit)]
 
@@ -84,12 +99,15 @@ class Report:
         """All that follows the summary and the graph, in order."""
         posterior = self.posterior
         return [
+            *causes.causes(posterior.diagnose()),
             *standard.conflicts(posterior),
             *standard.ranges(posterior),
             *standard.parameters(posterior),
+            *causes.information(self.information, posterior.failure),
+            *causes.widths(self.sensitivity),
             *standard.switches(posterior),
             *running.fits(self._updated),
-            *standard.variables(posterior, by_relevance(posterior, self._changes)),
+            *standard.variables(posterior, self._ranked),
             *self._own,
             *running.surrogates(posterior),
             standard.diagnostics(posterior),

@@ -48,7 +48,7 @@ def conflicts(posterior: Posterior) -> Iterator[Section]:
     ]
     if left_out := len(every) - len(rows):
         text.append(f"Left out: {left_out:,} of the {len(every):,}, since the rest says nothing that could test them.")
-    yield Section("Conflicts", text, tables=[Table("conflicts", "Worst first.", _tidy(table))])
+    yield Section("Conflicts", text, tables=[Table("conflicts", "Worst first.", tidy(table))])
 
 
 def ranges(posterior: Posterior) -> Iterator[Section]:
@@ -57,7 +57,7 @@ def ranges(posterior: Posterior) -> Iterator[Section]:
         text = "A bound does not truncate a variable. These have more than 5% of their posterior beyond one."
         caption = "The probability and the mean are those at the worst time."
         table = table.rename(columns={"worst_time": "worst time"}).drop(columns="diagnostics", errors="ignore")
-        yield Section("Outside the physical range", text, tables=[Table("out-of-range", caption, _tidy(table))])
+        yield Section("Outside the physical range", text, tables=[Table("out-of-range", caption, tidy(table))])
 
 
 def parameters(posterior: Posterior) -> Iterator[Section]:
@@ -88,7 +88,7 @@ def parameters(posterior: Posterior) -> Iterator[Section]:
         shown,
         size=(4.2, 0.3 + 0.25 * len(shown)),
     )
-    yield Section("Parameters", text, [figure], [Table("parameter-table", "Means ± sds.", _tidy(table))])
+    yield Section("Parameters", text, [figure], [Table("parameter-table", "Means ± sds.", tidy(table))])
 
 
 def switches(posterior: Posterior) -> Iterator[Section]:
@@ -105,6 +105,11 @@ def switches(posterior: Posterior) -> Iterator[Section]:
         yield Section(
             "Switches", [text, _left_out(inferred[MOST_SWITCHES:], "posterior.switches() lists them all")], [figure]
         )
+
+
+def drawn(ranked: Sequence[Series]) -> tuple[list[Series], list[Series]]:
+    """The time courses and the static variables that get a figure."""
+    return [s for s in ranked if s.count > 1][:MOST_COURSES], [s for s in ranked if s.count == 1][:MOST_DENSITIES]
 
 
 def variables(posterior: Posterior, ranked: Sequence[Series]) -> Iterator[Section]:
@@ -154,6 +159,6 @@ def _left_out(names: Sequence[str], remedy: str) -> str:
     return f"Left out here: {listed(names)}; {remedy}." if names else ""
 
 
-def _tidy(table: pd.DataFrame) -> pd.DataFrame:
+def tidy(table: pd.DataFrame) -> pd.DataFrame:
     """Without the columns that say nothing, such as the time of static variables."""
     return table.loc[:, (table.notna() & (table != "")).any()]

@@ -86,6 +86,8 @@ def _conflicts(posterior: Posterior) -> Iterator[Finding]:
         yield Finding("No conflict could be tested for: no part of the metamodel gives a second opinion on another.")
     elif failed.empty:
         yield Finding(f"No conflict was found, in {counted(len(tested), 'test')}.")
+    for conflict in posterior.diagnose().conflicts[:MOST]:
+        yield Finding(f"{conflict.disagreement} {conflict.cause}", "warning")
     for kind, rows in failed.groupby("kind", sort=False):
         sources = rows.source.map("“{}”".format) if kind in ("coupler", "evidence") else rows.variable
         yield Finding(f"Conflict: {ADVICE[kind].format(listed(sources.unique()))}", "warning")

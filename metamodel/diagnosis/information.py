@@ -1,0 +1,73 @@
+"""What each parameter learned from each other model and each data set: its posterior with and without them."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+from metamodel.diagnosis.layout import Part
+from metamodel.diagnosis.variants import Normals, Variants
+from metamodel.graph import Factor
+from metamodel.inference import Posterior
+from metamodel.inference.marginals import quietly
+from metamodel.inference.tables import Slices, parameter_nodes
+from metamodel.progress import progress
+
+COLUMNS = ["parameter", "source", "kind", "bits", "shift", "narrowing", "time", "note"]
+LEAST_BITS = 1e-9
+"""Anything less is rounding error."""
+EVERYTHING = Part("all", "all the rest", ())
+NOT_EXAMINED = "Not examined, since the metamodel is large. Ask for it by name."
+
+
+@quietly
+def information(posterior: Posterior, sources: str | Iterable[str] | None, time: Slices) -> pd.DataFrame:
+    """See `Posterior.information`."""
+    variants, stated = Variants(posterior), posterior.graph
+    layout, graph = variants.layout, variants.graph
+    slices = {name: node - stated[name].start for name, node in parameter_nodes(stated, time).items()}
+    nodes = np.array([graph[name].start + graph[name].refinement * at for name, at in slices.items()], np.intp)
+    labels = pd.DataFrame({"parameter": list(slices), "time": [stated[name].times[at] for name, at in slices.items()]})
+    homes, after = [layout.home(name) for name in slices], Normals(*(own[nodes] for own in variants.base))
+
+    def compared(part: Part, removed: Iterable[Factor]) -> pd.DataFrame:
+        without = variants.solved(np.where(layout.mask(removed), np.inf, layout.whole.sds))
+        table = labels.assign(source=part.name, kind=part.kind, **_change(Normals(*(a[nodes] for a in without)), after))
+        # A scale or an sd that is estimated belongs to its data set, and learns from it.
+        others = np.array([home != part or part.kind != "model" for home in homes], bool)
+        return table[others & ((table.bits > 0) | (part == EVERYTHING))]
+
+    # What leads to no observation can inform only the parameters that are formulas of other variables.
+    read = (
+        symbol.name
+        for name in slices
+        for own in graph.conditionals(name)
+        for symbol in own.reads
+        if symbol.name != name
+    )
+    driven = any(name in graph.series for name in read)
+    parts = [part for part in layout.factors if part.kind in ("model", "data set")]
+    parts, left_out = variants.chosen(
+        "model or data set", parts, sources, 1, lambda part: driven or layout.informs(layout.removed_with(part))
+    )
+    if not slices:
+        return pd.DataFrame(columns=COLUMNS)
+    total = compared(EVERYTHING, (f for f in graph.factors if not f.target and f.origin.kind != "model"))
+    tables = [compared(part, layout.removed_with(part)) for part in progress(parts, "Leaving out each source")]
+    table = pd.concat([total, *tables]).assign(note="", total=total.bits)
+    table = table.assign(order=table.index, single=table.kind != EVERYTHING.kind)
+    table = table.sort_values(["total", "order", "single", "bits"], ascending=[False, True, True, False])
+    if left_out:
+        rest = pd.DataFrame([{"source": part.name, "kind": part.kind, "note": NOT_EXAMINED} for part in left_out])
+        table = pd.concat([table, rest])
+    return table[COLUMNS].reset_index(drop=True)
+
+
+def _change(without: Normals, after: Normals) -> dict[str, np.ndarray]:
+    """The bits are the Kullback-Leibler divergence of the posterior from the one without the source."""
+    fixed = without.sd == 0
+    shift = np.where(fixed, 0.0, (after.mean - without.mean) / without.sd)
+    ratio = np.where(fixed, 1.0, after.sd / without.sd)
+    nats = (np.where(np.isinf(without.sd), 0.0, shift**2) + ratio**2 - 1) / 2 - np.log(ratio)
+    change = {"bits": nats / np.log(2), "shift": shift, "narrowing": 1 - ratio}
+    return {key: np.where(change["bits"] < LEAST_BITS, 0.0, values) for key, values in change.items()}
