@@ -12,15 +12,19 @@ from scipy import optimize, signal, stats
 from statsmodels.tsa.stattools import acf
 from test_docs import examples
 
+from inputs.studies.calcium import Uptake
 from metamodel import Function, InputError, LogNormal, Normal, Ode, Parameter, Population, PopulationFit, State, Traces
+from metamodel.population import modes
 from metamodel.population.chains import States
 from metamodel.population.conflicts import _test
 from metamodel.population.draws import Draws
 from metamodel.population.learning import Learned
-from metamodel.population.results import WRITES, _start
+from metamodel.population.results import WRITES, _rivals, _start
 from metamodel.population.sections import chosen
 
 pytestmark = pytest.mark.filterwarnings("ignore::metamodel.diagnostics.DiagnosticWarning")
+ONE_ROUND = {"minutes": 1e-6}
+"""With no warm-up, which a model of one or two parameters does not need."""
 
 
 def placed(population, labels=None, centres=0.0, draws=50, seed=0):
@@ -33,7 +37,7 @@ def placed(population, labels=None, centres=0.0, draws=50, seed=0):
     points = np.take_along_axis(centres, labels[..., None], axis=2)
     noise = 1e-4 * rng.standard_normal((*lead, len(problem.noise_names)))
     states = States(labels, centres, spreads, points, noise, rng.standard_normal(labels.shape))
-    learned = Learned(*[None] * 6, lead=0.0, gap=0.0)
+    learned = Learned(modes.unused(problem, 2), *[None] * 5, lead=0.0, gap=0.0)
     return PopulationFit(population, Draws(problem, population.traces.cells, states, learned, 1, 1, 1, 0), {})
 
 
@@ -44,6 +48,12 @@ def decay(rate, amount="2", /, **priors):
 
 def four(rate=0.3):
     return Traces(courses([rate] * 4), "x", dt=0.5)
+
+
+@pytest.fixture
+def one_cell_shown(monkeypatch):
+    """Each cell that a report shows costs a differential evolution."""
+    monkeypatch.setattr("metamodel.population.results.MOST_CELLS", 1)
 
 
 def test_bands_and_errors_have_their_closed_forms():
@@ -64,9 +74,10 @@ def test_a_right_model_covers_its_data_and_raises_no_alarm():
     assert not found.misfits.systematic.any()
     assert set(thirty().conflicts().verdict) == {"consistent"}
     assert set(thirty().identifiability().verdict) == {"identified"}
+    assert thirty().rivals().empty
 
 
-def test_independent_noise_on_correlated_residuals_is_called_too_narrow():
+def test_independent_noise_on_correlated_residuals_is_called_too_narrow(one_cell_shown):
     waves = {cell: values + 0.1 * np.sin(TIMES) for cell, values in courses([0.3] * 2).items()}
     fit = placed(Population(decay("k", k=LogNormal(0.3, 1)), Traces(waves, "x", dt=0.5), **PLAIN))
     assert "intervals are too narrow. Fit with correlated noise." in " ".join(fit.results().summary)
@@ -95,13 +106,13 @@ def test_a_small_misfit_that_cells_share_is_found():
     assert (row.alike, row.large) == (True, False)
 
 
-def test_a_misfit_that_the_gain_hides_is_said_in_the_summary_and_the_report():
+def test_a_misfit_that_the_gain_hides_is_said_in_the_summary_and_the_report(one_cell_shown):
     results = scaled(lambda times: -np.exp(-0.3 * times), 0.02).results()
     assert "Systematic misfit in x: slow residuals are large in 6 of 6 cells" in " ".join(results.summary)
     assert "Systematic misfit" in results.sections[1].text[0]
 
 
-def test_a_stochastic_model_does_not_pass_for_identified():
+def test_a_stochastic_model_does_not_pass_for_identified(one_cell_shown):
     def noisy(times, k, idle, rng):
         return {"x": 2 * np.exp(-k * times) + rng.normal(0, 0.01, len(times))}
 
@@ -160,6 +171,69 @@ def test_what_scaling_hides_and_what_only_a_combination_fixes_are_named(rate, pr
     assert list(table.combination) == [combination, combination, ""]
 
 
+@pytest.mark.parametrize(("start", "verdict"), [(0.0, "identified"), (0.1, "unidentified")])
+def test_scaling_hides_the_influx_only_if_calcium_starts_at_rest(start, verdict):
+    """From C = 0.1, C - 0.1 is proportional to kflux. From elsewhere, the last level shows the peak's height."""
+    population = Uptake(model=1, traces={"keep": [1]}).populations()[1]
+    fixed = {"C0": start, "KdATP": 0.5, "kdecay": 0.255, "kclose": 0.25}
+    table = placed(population.replace(first_frame={}, parameters=fixed, sd=0.01, noise="independent")).identifiability()
+    assert table.set_index("parameter").verdict["kflux"] == verdict
+
+
+def chain():
+    """The shape of a chain's second pool is the same if its two rates trade places, and its height is not."""
+    model = Function(
+        "chain",
+        lambda times, a, b: a * (np.exp(-a * times) - np.exp(-b * times)) / (b - a),
+        parameters={"a": LogNormal(0.2, 0.2), "b": LogNormal(1.5, 0.2)},
+        outputs=["x"],
+    )
+    cells = {name: 0.2 * (np.exp(-0.2 * TIMES) - np.exp(-1.5 * TIMES)) / 1.3 for name in "pq"}
+    return Population(model, Traces(cells, "x", dt=0.5), sd=0.003, noise="independent")
+
+
+def test_rates_that_can_trade_places_are_named_in_the_summary_and_the_report(one_cell_shown):
+    population = chain()
+    assert placed(population).rivals().empty
+    fit = placed(population.replace(traces=population.traces.min_max()))
+    results, table = fit.results(), fit.rivals()
+    assert set(fit.identifiability().verdict) == {"identified"}
+    assert list(table.cell + table.parameter) == ["pa", "pb", "qa", "qb"] and table.differs.all()
+    assert table.value.to_numpy() == pytest.approx([1.5, 0.2] * 2, rel=1e-3)
+    assert table.log_likelihood_ratio.to_numpy() == pytest.approx(0, abs=0.01)
+    [sentence] = [one for one in results.summary if one.startswith("Rival modes in 2 of 2 cells: far values of a and")]
+    assert sentence.endswith("cell p could have a 1.5 in place of 0.2 and b 0.2 in place of 1.5.")
+    section = results.sections[2]
+    assert list(section.tables[1].numbers["median → rival"]) == ["a 0.2 → 1.5, b 1.5 → 0.2"] * 2
+    assert b"rival mode" in section.figures[1].canvas.svg
+
+
+def test_the_sign_that_only_the_prior_chose_is_a_rival():
+    model = Ode("square", parameters={"a": Normal(1, 0.3)}, states={"y": State("a^2", "0")}, outputs=["y"])
+    traces = Traces({"p": [0.81] * 2, "q": [1.21] * 2}, "y", dt=1)
+    fit = Population(model, traces, clusters=1, **PLAIN).fit(**ONE_ROUND)
+    assert fit.rivals().value.to_numpy() == pytest.approx([-0.9, -1.1], abs=0.02)
+    assert "cell p could have a −0.9 in place of 0.9" in next(_rivals(fit, fit.rivals()))
+
+
+@pytest.mark.parametrize(("options", "cells"), [({}, "012"), ({"by_cluster": "k"}, "01"), ({"shared": "k"}, "")])
+def test_a_rival_of_a_common_parameter_must_suit_all_the_cells_that_have_it(options, cells):
+    """The rate is 0.3 at k = 1 and at k = -1, but for the last cell, whose tilt tells them apart."""
+    model = decay("0.3*k^2 + tilt*(k - 1)", "a", k=Normal(1, 0.3), a=Normal(2, 0.1), tilt=Normal(0, 1))
+    population = Population(model, four(), clusters=2, known={"tilt": [0, 0, 0, 0.1]}, **options, **PLAIN)
+    fit = placed(population, np.array([0, 0, 1, 1]))
+    charts = fit.sample.learned.charts
+    charts.levels[:, 0], charts.centres[:, 0, population.problem.names.index("k")] = 0.0, -2 / 0.3
+    assert list(fit.rivals().query("differs").cell) == [f"c{cell}" for cell in cells]
+
+
+def test_a_peak_that_the_prior_has_only_pulled_a_cell_from_is_no_rival():
+    fit = placed(Population(decay("k", k=LogNormal(0.15, 0.1)), four(), **PLAIN))
+    charts = fit.sample.learned.charts
+    charts.levels[:, 0], charts.centres[:, 0] = 0.0, np.log(2) / 0.1
+    assert fit.rivals().empty
+
+
 @pytest.mark.parametrize("noise", [0.01, 0.5, 3])
 def test_false_alarms_are_rarer_than_their_level_under_exact_posteriors(noise):
     rng, variance = np.random.default_rng(0), noise**2 / (1 + noise**2)
@@ -181,7 +255,7 @@ def from_the_prior(seed):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_truths_from_the_prior_raise_no_alarm(seed):
-    assert set(from_the_prior(seed).fit(rounds=1).conflicts().verdict) == {"consistent"}
+    assert set(from_the_prior(seed).fit(**ONE_ROUND).conflicts().verdict) == {"consistent"}
 
 
 def test_a_conflict_has_its_chi_square_and_ignores_empty_slots():
@@ -199,7 +273,7 @@ def test_each_kind_of_prior_can_be_in_conflict():
     priors = {"rate": LogNormal(0.3, 1.5), "amount": Normal(1.5, 0.02)}
     options = {"clusters": 1, "shared": "amount", "spread": 0.01, "sd": LogNormal(0.003, 0.1), "noise": "independent"}
     traces = Traces(courses([0.1, 0.2, 0.5, 1]), "x", dt=0.5)
-    table = Population(decay("rate", "amount", **priors), traces, **options).fit(rounds=1).conflicts()
+    table = Population(decay("rate", "amount", **priors), traces, **options).fit(**ONE_ROUND).conflicts()
     assert set(table.kind[table.verdict == "conflict"]) == {"shared", "spread", "noise"}
 
 
@@ -245,7 +319,7 @@ def test_saving_writes_every_file_and_marks_a_failure(tmp_path):
     assert not record["passed"]
     assert "as they were recorded" in page and "&lt;b&gt;" in page and "<b>" not in page
     for path in tmp_path.glob("**/*.csv"):
-        assert set(pd.read_csv(path).diagnostics) == {"failed"}, path.name
+        assert set(pd.read_csv(path).diagnostics) == (set() if path.name == "rivals.csv" else {"failed"}), path.name
     for path in tmp_path.glob("figures/*.svg"):
         assert "failed its diagnostics" in path.read_text("utf-8"), path.name
     errors = pd.read_csv(tmp_path / "errors.csv")

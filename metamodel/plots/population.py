@@ -157,17 +157,20 @@ def plot_medians(table: pd.DataFrame, logarithmic: Mapping[str, bool], ax: Axes)
 
 
 def plot_cell_parameters(table: pd.DataFrame, logarithmic: Mapping[str, bool], ax: Axes) -> Axes:
-    """For each `parameter`, each cell's `q50` between `q05` and `q95`."""
+    """For each `parameter`, each cell's `q50` between `q05` and `q95`, and its `rival` value if it has one."""
     parameters = list(table.groupby("parameter", sort=False))
     for index, own in enumerate(panels(ax, [name for name, _ in parameters], "")):
         name, rows = parameters[index]
         places, colours = np.arange(len(rows)), [colour(one) for one in rows.cluster]
         own.hlines(places, rows.q05, rows.q95, colors=colours, linewidth=1.2)
         own.scatter(rows.q50, places, 9, colours)
+        [cross] = own.plot(rows.rival, places, "x", color=style.INK, markersize=3.5, markeredgewidth=0.8)
         if logarithmic[name]:
-            _logarithmic(own, rows.q05.min(), rows.q95.max())
+            ends = rows[["q05", "q95", "rival"]]
+            _logarithmic(own, ends.min().min(), ends.max().max())
         style.name_rows(own, [f"cell {cell}" for cell in rows.cell])
         if index % _shape(len(parameters))[0]:
             own.set_yticks([])
-    style.legend(ax, cluster_entries(table.cluster.unique()))
+    rivals = [(cross, "rival mode")] if table.rival.notna().any() else []
+    style.legend(ax, [*cluster_entries(table.cluster.unique()), *rivals])
     return ax

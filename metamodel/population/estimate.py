@@ -34,8 +34,7 @@ class _Squares(Target):
 
     def __init__(self, problem: Problem, index: int) -> None:
         prior = problem.prior
-        widths = SDS * np.hypot(1, np.pad(prior.spreads, (0, len(problem.names) - len(prior.spreads))))
-        widths = np.maximum(widths, prior.scales.logarithmic * np.log(FACTOR) / slopes(prior.scales))
+        widths = np.maximum(SDS * problem.usual, prior.scales.logarithmic * np.log(FACTOR) / slopes(prior.scales))
         self.space = Space(
             {name: Uniform(lower=-one, upper=one) for name, one in zip(problem.names, widths.tolist(), strict=True)}
         )

@@ -142,9 +142,19 @@ class PopulationFit(Sampled):
 
     def identifiability(self) -> pd.DataFrame:
         """Whether the traces alone determine each parameter, or only a combination with others, or neither."""
+        return self._identifiability.copy()
+
+    @cached_property
+    def _identifiability(self) -> pd.DataFrame:
         from metamodel.population.identifiability import identifiability_table
 
         return identifiability_table(self)
+
+    def rivals(self) -> pd.DataFrame:
+        """Values far from a cell's posterior that fit its trace about as well, by cell, rival and parameter."""
+        from metamodel.population.rivals import rival_table
+
+        return rival_table(self)
 
     def conflicts(self, level: float = 0.05) -> pd.DataFrame:
         """Each prior, tested against the data, worst first. The chance of any false alarm is at most `level`."""

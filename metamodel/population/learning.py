@@ -50,6 +50,10 @@ FEW, MANY = Effort(40, 96, 12, 6, 8, 192, 16, 24, 2), Effort(16, 32, 5, 3, 2, 32
 FEW_CELLS = 60
 
 
+def effort_for(cells: int) -> Effort:
+    return FEW if cells <= FEW_CELLS else MANY
+
+
 class Learned(NamedTuple):
     """All that is needed to go on."""
 
@@ -82,7 +86,7 @@ class Learner:
 
     def __init__(self, problem: Problem, cells: Sequence[str], team: Team, rng: np.random.Generator) -> None:
         self.problem, self.cells, self.team, self.rng = problem, cells, team, rng
-        self.effort, self.counts = FEW if problem.cells <= FEW_CELLS else MANY, np.zeros(2, np.int64)
+        self.effort, self.counts = effort_for(problem.cells), np.zeros(2, np.int64)
 
     def begin(self) -> Learned:
         """Search each cell's modes of least squares, and start the chains at random among them."""

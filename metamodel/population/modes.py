@@ -12,14 +12,9 @@ APART = 2.5
 """Peaks that are closer than so many of the problem's `reach` count as one mode, unless a valley lies between."""
 
 
-def _usual(problem: Problem) -> Floats:
-    """About the sd of a cell's coordinates under the prior."""
-    return np.hypot(1, np.pad(problem.prior.spreads, (0, len(problem.names) - len(problem.prior.spreads))))
-
-
 def _heights(problem: Problem, noise: Noise, cells: Indices, points: Floats) -> Floats:
     """A cluster can widen, and its cells share the cost of that. So the prior holds a cell back only linearly."""
-    return np.asarray(likelihoods(problem, noise, cells, points) - np.hypot(1, points / _usual(problem)).sum(-1) / 2)
+    return np.asarray(likelihoods(problem, noise, cells, points) - np.hypot(1, points / problem.usual).sum(-1) / 2)
 
 
 def _best(problem: Problem, noise: Noise, cells: Indices, points: Floats) -> tuple[Floats, Floats]:
@@ -29,7 +24,7 @@ def _best(problem: Problem, noise: Noise, cells: Indices, points: Floats) -> tup
 
 
 def _at(problem: Problem, heights: Floats, centres: Floats, curvatures: Floats) -> Charts:
-    usual, zeros = _usual(problem), np.zeros(centres.shape)
+    usual, zeros = problem.usual, np.zeros(centres.shape)
     return Charts(heights, centres, zeros, curvatures, zeros, 1 / (2 * usual * np.hypot(usual, centres)))
 
 
@@ -67,7 +62,7 @@ def search(
     Half of the starts are near some of the `hints`, such as other cells' modes, and half are anywhere.
     """
     reach, shape, rows = problem.reach, (len(cells), count), np.arange(len(cells))[:, None]
-    widths = np.maximum(_usual(problem), 12 * reach * rng.random((*shape, 1, 1)))
+    widths = np.maximum(problem.usual, 12 * reach * rng.random((*shape, 1, 1)))
     starts = widths * rng.standard_normal((*shape, 2, len(reach)))
     if len(hints):
         near = hints[rng.integers(len(hints), size=shape)][:, :, None] + rng.random((*shape, 1, 1)) * starts / 2

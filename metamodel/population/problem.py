@@ -40,6 +40,11 @@ class Problem:
         scales = self.prior.scales
         return np.where(scales.logarithmic, 0.2 / slopes(scales), 0.5)
 
+    @property
+    def usual(self) -> Floats:
+        """About the sd of a cell's coordinates under the prior."""
+        return np.hypot(1, np.pad(self.prior.spreads, (0, len(self.names) - len(self.prior.spreads))))
+
     def natural(self, points: Floats) -> Floats:
         """The parameters at points, whose last axis is the coordinate."""
         flat = np.array(points, dtype=float, order="C").reshape(-1, len(self.names))

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 WRITES = (
     *("cells.csv", "memberships.csv", "clusters.csv", "cluster_counts.csv", "parameters.csv", "conflicts.csv"),
-    *("identifiability.csv", "predictions.csv", "errors.csv", "estimates.csv", "posterior.nc"),
+    *("identifiability.csv", "rivals.csv", "predictions.csv", "errors.csv", "estimates.csv", "posterior.nc"),
 )
 
 
@@ -32,10 +32,11 @@ def population_results(fit: PopulationFit, sections: Sequence[Section]) -> Resul
     """See `PopulationFit.results`."""
     model, sample, seed = fit.population.model, fit.sample, fit.options.get("seed", 0)
     cells, parameters, conflicts = fit.cells(), fit.parameters(), fit.conflicts()
-    predictive, identified = fit.predictive(seed=seed), fit.identifiability()
+    predictive, identified, rivals = fit.predictive(seed=seed), fit.identifiability(), fit.rivals()
     errors = predictive.errors.drop(columns="diagnostics", errors="ignore")
     shown = parts.chosen(cells, MOST_CELLS, list(errors.cell[errors.mse.nlargest(1).index]))
-    summary = [*_population(fit), *_checks(fit, predictive), *_open(fit, identified), *_conflicts(conflicts)]
+    summary = [*_population(fit), *_checks(fit, predictive), *_open(fit, identified)]
+    summary += [*_rivals(fit, rivals), *_conflicts(conflicts)]
     try:
         estimates = fit.estimate(shown, seed)
         errors = errors.merge(estimates[COLUMNS[:3]], how="left")
@@ -46,7 +47,7 @@ def population_results(fit: PopulationFit, sections: Sequence[Section]) -> Resul
     standard = [
         parts.clusters(fit, cells),
         parts.checks(fit, cells, predictive, errors, shown),
-        parts.parameters(fit, cells, parameters, identified),
+        parts.parameters(fit, cells, parameters, identified, rivals),
         parts.conflicts(conflicts),
     ]
     updated = f"updated/{file_stems([model.name])[0]}{model.suffix}"
@@ -55,7 +56,7 @@ def population_results(fit: PopulationFit, sections: Sequence[Section]) -> Resul
     return Results(
         f"Population of {model.name}",
         summary,
-        dict(zip(WRITES[:-1], [*tables, predictive.table, errors, estimates], strict=True)),
+        dict(zip(WRITES[:-1], [*tables, rivals, predictive.table, errors, estimates], strict=True)),
         [*standard, *sections],
         {updated: partial(write_updated, fit), "posterior.nc": lambda path: write_tree(fit.to_datatree(), path)},
         fit.diagnostics,
@@ -82,11 +83,13 @@ def _population(fit: PopulationFit) -> Iterator[str]:
         )
     if population.clusters != 1:
         sizes = listed(map("{:,}".format, fit.clusters().cells[: found.count]), 12)
-        chance = fit.cluster_counts().probability[found.count - 1]
+        chances = fit.cluster_counts().probability.to_numpy()
+        fewest, most = chances.cumsum().searchsorted([0.05, 0.95]) + 1
+        doubt = f" It is in doubt: the 90% interval is {fewest} to {most}." if fewest < most else ""
         groups = f"{found.count} clusters, of {sizes} cells" if found.count > 1 else "one cluster"
         yield (
-            f"The population has {groups}. That number has probability "
-            f"{chance:.2f}{f', given at most {population.clusters}' if population.clusters else ''}."
+            f"The population has {groups}. That number has probability {chances[found.count - 1]:.2f}"
+            f"{f', given at most {population.clusters}' if population.clusters else ''}.{doubt}"
         )
 
 
@@ -127,6 +130,23 @@ def _open(fit: PopulationFit, table: pd.DataFrame) -> Iterator[str]:
     if len(own := table[table.combination != ""]):
         fixed = "; ".join(own.combination.str.split("; ").explode().unique())
         yield f"Unidentified one by one: {listed(own.parameter, 25)}. Near the fit, the traces fix only about {fixed}."
+
+
+def _rivals(fit: PopulationFit, table: pd.DataFrame) -> Iterator[str]:
+    """Of each cell's most probable rival. Its example is of the parameters that differ in the most cells."""
+    if len(first := table[table.differs & (table.rival == 1)]):
+        by_cell = first.groupby("cell", sort=False).parameter.agg(tuple)
+        cell = by_cell.index[by_cell.map(by_cell.value_counts().to_dict().get).argmax()]
+        changes = (
+            f"{row['parameter']} {number(row['value'], 2)} in place of {number(row['q50'], 2)}"
+            for row in first[first.cell == cell].to_dict("records")
+        )
+        yield (
+            f"Rival modes in {len(by_cell):,} of {counted(len(fit.sample.cells), 'cell')}: far values of "
+            f"{listed(first.parameter.value_counts().index, 8)} fit the trace about as well as the posterior's. The "
+            f"priors{' and the other cells' * (len(fit.sample.cells) > 1)} chose between them, and the intervals leave "
+            f"the rivals out. For example, cell {cell} could have {listed(changes, 8)}."
+        )
 
 
 def _conflicts(table: pd.DataFrame) -> Iterator[str]:

@@ -16,7 +16,7 @@ from metamodel.population.kernel.arrays import Floats
 from metamodel.population.predictive import PopulationPredictive
 from metamodel.population.quantities import of_all, of_clusters
 from metamodel.report import Figure, Section, Table
-from metamodel.report.wording import counted, share
+from metamodel.report.wording import counted, number, share
 
 if TYPE_CHECKING:
     from metamodel.population.fit import PopulationFit
@@ -61,7 +61,10 @@ def clusters(fit: PopulationFit, cells: pd.DataFrame) -> Section:
             Figure("memberships", "Where each cell belongs.", partial(plots.plot_memberships, members), members),
             Figure("cluster-counts", "The number of clusters.", partial(plots.plot_cluster_counts, counts), counts),
         ]
-    caption = "Each cluster's medians. The probability is that of its being distinct from the others."
+    caption = (
+        "Each cluster's medians. The weight is a new cell's chance to join it, and the probability is that of its "
+        "being distinct from the others."
+    )
     return Section(
         "Traces and clusters", traces.describe(), figures, [Table("clusters", caption, _plain(fit.clusters()))]
     )
@@ -103,14 +106,17 @@ def checks(
         "fits each cell on its own by least squares, with no prior, no clusters and no error of scaling. "
         "Autocorrelation is that of neighbouring residuals, and should not be far above that of replicated data."
     ) + _selection(len(shown), len(cells), "the worst fitted, and the first ones of each cluster")
-    headings = {"mse": "MSE", "mse_evolution": "MSE by evolution", "rmse": "RMSE", "misfit": "misfit"}
+    headings = {"rmse": "RMSE", "mse_model": "MSE of the model", "mse_evolution": "MSE by evolution"}
     headings |= {
+        "misfit": "misfit",
         "inside": "in 90% band",
         "autocorrelation": "autocorrelation",
         "autocorrelation_replicates": "in replicates",
     }
-    worst = errors.sort_values("mse", ascending=False).filter(["cell", "channel", *headings]).rename(columns=headings)
-    return Section("Predictive checks", [*misfits(predictive), text], figures, [Table("errors", "Worst first.", worst)])
+    worst = errors.sort_values("mse", ascending=False).filter(["cell", "channel", *headings])
+    worst = worst.round({"misfit": 3, "autocorrelation": 2, "autocorrelation_replicates": 2}).rename(columns=headings)
+    table = Table("errors", "Worst first. The RMSE allows for the error of scaling, and the two MSEs do not.", worst)
+    return Section("Predictive checks", [*misfits(predictive), text], figures, [table])
 
 
 def _histogram(values: Floats, logarithmic: bool) -> pd.DataFrame:
@@ -131,10 +137,29 @@ def _histograms(fit: PopulationFit) -> Iterator[pd.DataFrame]:
                     yield _histogram(values, one.logarithmic).assign(parameter=name, cluster=cluster)
 
 
-def parameters(fit: PopulationFit, cells: pd.DataFrame, table: pd.DataFrame, identified: pd.DataFrame) -> Section:
+def _rivals(table: pd.DataFrame) -> Iterator[Table]:
+    """From the rows of `PopulationFit.rivals` that differ."""
+    if len(table):
+        caption = (
+            "Rival modes: values far from the posterior that fit a cell's trace about as well, the most probable "
+            "first. The log likelihood is less that of the best draw."
+        )
+        words = table.parameter + " " + table.q50.map(partial(number, digits=2))
+        words += " → " + table.value.map(partial(number, digits=2))
+        rows = table.assign(change=words).groupby(["cell", "rival"], sort=False)
+        shown = rows.agg({"cluster": "first", "change": ", ".join, "log_likelihood_ratio": "first"}).round(1)
+        headings = {"change": "median → rival", "log_likelihood_ratio": "log likelihood"}
+        shown = shown.reset_index().sort_values("rival", kind="stable").rename(columns=headings)
+        yield Table("rivals", caption, shown)
+
+
+def parameters(
+    fit: PopulationFit, cells: pd.DataFrame, table: pd.DataFrame, identified: pd.DataFrame, rivals: pd.DataFrame
+) -> Section:
     """The clusters' medians on their priors, each cell's values, and what the traces leave open."""
     labels = {name: style.with_unit(name, fit.population.declared[name].unit) for name in fit.rows()}
     scales = {labels[name]: bool(fit.sample.problem.prior.scales.logarithmic[row]) for name, row in fit.rows().items()}
+    rivals = rivals[rivals.differs]
     bins = pd.concat(_histograms(fit), ignore_index=True).astype({"cluster": "Int64"})
     caption = "The posterior of each cluster's median, on the prior. All are drawn to one height."
     caption += " A shared parameter is black." * bool(fit.rows("shared"))
@@ -145,14 +170,18 @@ def parameters(fit: PopulationFit, cells: pd.DataFrame, table: pd.DataFrame, ide
         own = own[["cell", "cluster", "q05", "q50", "q95"]].assign(
             parameter=own.parameter.str.partition("[cell ")[0].map(labels)
         )
+        first = rivals[rivals.rival == 1]
+        own = own.merge(first[["cell"]].assign(parameter=first.parameter.map(labels), rival=first.value), how="left")
         size = plots.grid_size(own.parameter.nunique(), 0.6 + 0.125 * len(shown))
         caption = f"Each cell's median and 90% interval.{_selection(len(shown), len(cells))}"
         figures.append(Figure("cell-parameters", caption, partial(plots.plot_cell_parameters, own, scales), own, size))
     caption = (
         "What the traces determine without the priors. The relative sd is that of the logarithm, or a share of the "
-        "value, in the median cell. Above 0.5 the parameter is open."
+        "value, in the median cell. Above 0.5 the parameter is open. That holds near the fit, and rivals lie beyond."
     )
-    tables = [Table("identifiability", caption, _plain(identified).rename(columns={"relative_sd": "relative sd"}))]
+    known = _plain(identified).rename(columns={"relative_sd": "relative sd"})
+    known["cells with a rival value"] = [rivals.cell[rivals.parameter == name].nunique() for name in known.parameter]
+    tables = [Table("identifiability", caption, known), *_rivals(rivals)]
     if len(common := table[table.level.isin(["shared", "noise"])][["parameter", "q50", "q05", "q95", "unit"]]):
         common = common.set_axis(["parameter", "median", "5%", "95%", "unit"], axis=1)
         tables.append(Table("common-parameters", "What all cells share, with the noise.", common))
