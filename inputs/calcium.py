@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import truncnorm
 
-from metamodel import InputError, LogNormal, Ode, Parameter, State
+from metamodel import Input, InputError, LogNormal, Ode, Parameter, State
 from metamodel.data.table import Floats
 from metamodel.errors import unknown
 from metamodel.formulas import names
@@ -98,6 +98,30 @@ def uptake(model: int = 1, settings: str = "measured") -> Ode:
     return Ode("uptake", time_unit="s", parameters=_priors(row, states) | fixed, states=states, outputs=["C"])
 
 
+def stimulated() -> Ode:
+    """Uptake's model 1 in a cell that starts at rest, and whose ATP outside then follows the input `stimulus`.
+
+    The paper's experiment is the condition `PULSE`. Calcium is taken to be in uM, since it rests at 0.1.
+    """
+    pulsed = uptake(1, "simulated")
+    starts = {"A0": Parameter(0, doc="ATP outside at the start"), "P0": Parameter(0, doc="open channels at the start")}
+    changes = {
+        "A": {"initial": "A0", "rate": "kdecay*(stimulus - A)"},
+        "P": {"initial": "P0"},
+        "C": {"unit": "uM", "lower": 0},
+    }
+    return pulsed.replace(
+        name="calcium",
+        doc="Uptake of calcium through channels that ATP opens.",
+        parameters=pulsed.parameters | starts,
+        inputs={"stimulus": Input(0, doc="level at which ATP outside is held")},
+        states={name: state.replace(**changes[name]) for name, state in pulsed.states.items()},
+    )
+
+
+PULSE = {"A0": UPTAKE["simulated"].fixed["A"], "P0": UPTAKE["simulated"].fixed["P"], "C0": 0.0}
+
+
 def shuttling(model: int = 1, settings: str = "measured") -> Ode:
     """Between cytoplasm and ER: through two pools (1), one pool (2), or two with a pump that saturates (3)."""
     row = _row(SHUTTLING, model, settings)
@@ -116,9 +140,10 @@ def shuttling(model: int = 1, settings: str = "measured") -> Ode:
     return Ode("shuttling", time_unit="s", parameters=_priors(row, states) | fixed, states=states, outputs=["C", "E2"])
 
 
-# The authors did not release their true values. These lie within 2.5 log-sd of the priors for simulated cells.
-_REFERENCE = {"KdATP": 0.5, "kdecay": 0.2, "kclose": 0.4, "kflux": 0.1, "kleak": 1.1}
-UPTAKE_CLUSTERS = (_REFERENCE, _REFERENCE | {"kleak": 0.26}, _REFERENCE | {"kdecay": 0.84})
+# The authors did not release their true values. In uptake, kdecay and kleak lie 1.5 log-sd either side of the medians
+# of the priors for simulated cells, and the rest at them. So a cluster is about as far out as a draw from those priors.
+_REFERENCE = {"KdATP": 0.5, "kdecay": 0.255, "kclose": 0.25, "kflux": 0.1, "kleak": 0.86}
+UPTAKE_CLUSTERS = (_REFERENCE, _REFERENCE | {"kleak": 0.35}, _REFERENCE | {"kdecay": 0.63})
 SHUTTLING_CLUSTERS = tuple({"kSERCA": 2.0, "kRyR": 0.02, "kshuttle": rate} for rate in (0.4, 1.2, 2.6))
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
 from scipy.spatial.distance import cdist
+from scipy.stats import chi2
 
 from inputs import calcium
 from metamodel import InputError
@@ -77,7 +78,8 @@ def test_simulated_cells_follow_the_recipe(system, frames, start):
     clusters = getattr(calcium, f"{system.upper()}_CLUSTERS")
     row = getattr(calcium, system.upper())["simulated"]
     assert all(
-        abs(np.log(own[name] / row.medians[name])) <= 2.55 * row.log_sd[name] for own in clusters for name in own
+        sum((np.log(own[name] / row.medians[name]) / row.log_sd[name]) ** 2 for name in own) < chi2.ppf(0.9, len(own))
+        for own in clusters
     )
     ratios = truth[list(clusters[0])].to_numpy() / [list(clusters[cluster - 1].values()) for cluster in truth.cluster]
     assert (ratios.mean(), ratios.std()) == pytest.approx((1, 0.2), abs=0.03)

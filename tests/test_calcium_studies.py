@@ -53,6 +53,10 @@ def test_the_papers_timing_keeps_the_frames_of_a_window():
     assert paper.times == pytest.approx(np.linspace(0, 20, 20))
 
 
+def test_the_spread_can_be_widened():
+    assert [study("uptake", "model=2", *more).populations()[2].spread for more in ([], ["spread=0.2"])] == [0.1, 0.2]
+
+
 def test_simulated_data_follow_the_seed():
     first, again, other = (Shuttling().prepared(seed).table().value for seed in (1, 1, 2))
     assert first.equals(again) and not first.equals(other)
@@ -63,6 +67,7 @@ def test_simulated_data_follow_the_seed():
     [
         (["model=4"], "less than or equal to 3"),
         (["clusters=0"], "greater than or equal to 1"),
+        (["spread=0"], "greater than 0"),
         (["settings=real"], "'measured' or 'simulated'"),
         (["window=3"], "expected two times"),
         (["window=500,600"], "no frame from 500"),
@@ -99,4 +104,5 @@ def test_three_models_are_compared_and_the_best_is_reported(tmp_path):
     assert record["model"] == models.model[0] and ("kSERCA" in cells) == (record["model"] == 1)
     assert {check["name"].partition(":")[0] for check in record["diagnostics"]} == {"model 1", "model 2", "model 3"}
     assert passed == all(check["passed"] for check in record["diagnostics"])
+    assert "The truth has 1 cluster. The 90% intervals of model 1 hold" in (tmp_path / "report.html").read_text("utf-8")
     assert list(pd.read_csv(tmp_path / "truth.csv").cell) == list(cells.cell)

@@ -9,10 +9,11 @@ import pandas as pd
 from pydantic import BeforeValidator, Field
 
 from inputs import calcium
-from metamodel import HalfCauchy, InputError, Ode, Population, Results, Study, Traces, compare_models
+from metamodel import HalfCauchy, InputError, Ode, Population, PopulationFit, Results, Study, Traces, compare_models
 from metamodel.errors import at
 from metamodel.population.population import MOST_CLUSTERS
 from metamodel.population.results import WRITES
+from metamodel.report.wording import counted
 from metamodel.spec import File, Real, Unit, Whole
 
 PAPER = {"sd": HalfCauchy(scale=0.1), "noise": "independent", "scaling_error": False}
@@ -23,6 +24,25 @@ def _two_times(given: Any) -> Any:
     if not isinstance(ends, list | tuple) or len(ends) != 2:
         raise InputError(f"expected two times, as in window=2.6,3.6, but got {given!r:.40}.")
     return ends
+
+
+def covered(fit: PopulationFit, truth: pd.DataFrame) -> pd.DataFrame:
+    """By cell and parameter, whether the 90% interval holds the true value. The index of the `truth` is the cell."""
+    table, found = fit.parameters().set_index("parameter"), {}
+    for name in fit.rows("cell"):
+        rows = table.loc[[f"{name}[cell {cell}]" for cell in truth.index]]
+        found[name] = (rows.q05.to_numpy() <= truth[name]) & (truth[name] <= rows.q95.to_numpy())
+    return pd.DataFrame(found)
+
+
+def _recovery(fit: PopulationFit, truth: pd.DataFrame) -> str:
+    """Of a fit of the model that the cells were simulated from."""
+    held = covered(fit, truth).sum()
+    return (
+        f"The truth has {counted(truth.cluster.nunique(), 'cluster')}. The 90% intervals of model 1 hold {held.sum()} "
+        f"of the cells' {len(held) * len(truth)} true values, and fewest of {held.idxmin()}: {held.min()} of "
+        f"{len(truth)}."
+    )
 
 
 class CalciumStudy(Study):
@@ -38,6 +58,8 @@ class CalciumStudy(Study):
     """Traces in any layout that `Traces` reads. Without it they are simulated from the seed."""
     model: Annotated[Whole, Field(ge=1, le=3)] | None = None
     clusters: Annotated[Whole, Field(ge=1, le=MOST_CLUSTERS)] | None = None
+    spread: Annotated[Real, Field(gt=0)] = 0.1
+    """The scale of the half-normal prior of the log-sd within a cluster. The default is the authors'."""
     settings: Literal["measured", "simulated"] | None = None
     """The authors' priors, frame interval and smoothing. The default is that of the kind of data."""
     paper: bool = False
@@ -109,7 +131,7 @@ class CalciumStudy(Study):
         traces, clusters = self.prepared(seed), self.clusters or (3 if self.paper else None)
         if self.leave_out == "cell" and len(traces.cells) < 2:
             raise InputError("there is only one cell, so none is left to predict it. Leave out points.", ("leave_out",))
-        options: dict[str, Any] = {"clusters": clusters, "spread": 0.1, "first_frame": self.starts}
+        options: dict[str, Any] = {"clusters": clusters, "spread": self.spread, "first_frame": self.starts}
         options |= PAPER if self.paper else {}
         numbers = [self.model] if self.model else [1, 2, 3]
         return {number: Population(self.equations(number), traces, **options) for number in numbers}
@@ -123,7 +145,7 @@ class CalciumStudy(Study):
             tables["models.csv"] = table = compared.table()
             table["model"] = table.model.str.removeprefix("model ").astype(int)
             best, sections, checks = int(table.model[0]), [compared.section()], compared.diagnostics
-            summary = [f"{compared.verdict().removesuffix(compared.failure).strip()} The rest is of model {best}."]
+            summary = [f"{compared.verdict().removesuffix(compared.failure).strip()} What follows is model {best}."]
         elif self.leave_out:
             loo = fits[best].loo(self.leave_out, seed=seed)
             scores = {"model": best, "elpd_loo": loo.elpd, "se": loo.se, "p_loo": loo.p_loo, "leave_out": loo.leave_out}
@@ -131,14 +153,16 @@ class CalciumStudy(Study):
         else:
             checks = fits[best].diagnostics
         results, traces = fits[best].results(), fits[best].population.traces
+        summary += results.summary
         if self.data is None:
             truth = self.simulated(seed)[1]
-            tables["truth.csv"] = truth[truth.cell.isin(traces.cells)]
+            tables["truth.csv"] = truth = truth[truth.cell.isin(traces.cells)]
+            summary += [_recovery(fits[1], truth.set_index("cell"))] if 1 in fits else []
         return replace(
             results,
             name=self.title,
             doc=f"Model {best} of Fang et al. (2025).",
-            summary=[self._source(traces), *summary, *results.summary],
+            summary=[self._source(traces), *summary],
             tables={**results.tables, **tables},
             sections=[*sections, *results.sections],
             diagnostics=checks,
