@@ -1,7 +1,9 @@
 """Cells that decay at rates near 0.1 and 1, and fits of them."""
 
+import os
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 
@@ -30,9 +32,15 @@ def traces(rates=RATES):
     return Traces(courses(rates), "x", dt=0.5)
 
 
+def common_folder():
+    """For `keep`, so that one worker of a test run takes over the fit that another has done."""
+    own = Path(os.environ["METAMODEL_CACHE"]).parent
+    return (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "fits"
+
+
 @cache
 def thirty():
-    return calibrate(DECAY, traces(), clusters=3, shared="amount", seed=1, **PLAIN)
+    return calibrate(DECAY, traces(), clusters=3, shared="amount", seed=1, keep=common_folder(), **PLAIN)
 
 
 def with_states(fit, states, population=None):

@@ -6,6 +6,7 @@ from math import factorial, perm
 import numpy as np
 import pandas as pd
 import pytest
+from decaying_cells import common_folder
 from scipy import stats
 from scipy.special import logsumexp
 
@@ -40,7 +41,7 @@ def fitted(data, sd=SD, slope=None, **options):
     priors = {"a": Normal(0, 1), "b": Normal(0, 1) if slope is None else slope}
     model = Function("lines", lines, parameters=priors, outputs=["x", "y"], vectorised=True)
     options = {"clusters": 2, "shared": ["b"] if slope is None else [], "spread": SPREAD} | options
-    return Population(model, Traces(data, ["x", "y"]), sd=sd, noise="independent", **options).fit()
+    return Population(model, Traces(data, ["x", "y"]), sd=sd, noise="independent", **options).fit(keep=common_folder())
 
 
 def log_evidence(data, sd):
@@ -165,7 +166,7 @@ def test_a_refit_whose_chains_disagree_fails(spoilt, monkeypatch):
     monkeypatch.setattr(refits, "ROUNDS", 1)
     monkeypatch.setattr(refits, "rhat", lambda drawn: 1.2)
     with pytest.warns(DiagnosticWarning, match="R-hat of a refit is 1.2"):
-        spoilt.loo(draws=800)
+        spoilt.loo(draws=800, refits=1)
 
 
 @pytest.mark.parametrize("apart", [1, 4, 12])

@@ -2,10 +2,12 @@
 
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import replace
+from functools import cache
 from math import factorial
 
 import numpy as np
 import pytest
+from decaying_cells import common_folder
 from scipy import stats
 from scipy.special import gammaln, logsumexp
 
@@ -17,6 +19,7 @@ from metamodel.population.scales import clusterings
 
 EFFECTIVE = 2500
 PLAIN = {"noise": "independent"}
+SQUARES, SD, SPREAD = np.array([0.3, 0.5, 1.1, 1.4, 2.6]), 0.15, 0.3
 
 
 def partitions(count):
@@ -69,6 +72,16 @@ def test_the_prior_of_clusterings_sums_to_one(clusters):
     assert totals.sum(axis=1) == pytest.approx(1)
 
 
+@cache
+def quadrature():
+    """On a grid of clusters: the spread, the prior, each cell's likelihood, and its part from positive values."""
+    centre, tau = np.meshgrid(np.linspace(-4, 4, 321), SPREAD * stats.halfnorm.ppf((np.arange(60) + 0.5) / 60))
+    points = centre[..., None] + tau[..., None] * stats.norm.ppf((np.arange(400) + 0.5) / 400)
+    likelihoods = np.exp(-(((SQUARES[:, None, None, None] - points**2) / SD) ** 2) / 2)
+    weight = stats.norm.pdf(centre, 0.4, 1) * 0.025 / 60
+    return tau, weight, likelihoods.mean(axis=-1), (likelihoods * (points > 0)).mean(axis=-1)
+
+
 @pytest.mark.parametrize(("clusters", "blunt"), [(3, False), (None, False), (3, True)])
 def test_cells_with_two_modes_each(monkeypatch, clusters, blunt):
     """The data give only the square of a parameter. A wrong atlas must not change the answer."""
@@ -81,16 +94,11 @@ def test_cells_with_two_modes_each(monkeypatch, clusters, blunt):
                 problem, one._replace(curvatures=one.curvatures / 3, centres=one.centres + 0.03), *window
             ),
         )
-    squares, sd, spread = np.array([0.3, 0.5, 1.1, 1.4, 2.6]), 0.15, 0.3
     model = Ode("square", parameters={"a": Normal(0.4, 1)}, states={"y": State("a^2", "0")}, outputs=["y"])
-    traces = Traces(np.array([squares, squares]), "y", dt=1, time_column=False)
-    drawn = at_length(Population(model, traces, clusters=clusters, spread=spread, sd=sd * 2**0.5, **PLAIN))
+    traces = Traces(np.array([SQUARES, SQUARES]), "y", dt=1, time_column=False)
+    drawn = at_length(Population(model, traces, clusters=clusters, spread=SPREAD, sd=SD * 2**0.5, **PLAIN))
 
-    centre, tau = np.meshgrid(np.linspace(-4, 4, 321), spread * stats.halfnorm.ppf((np.arange(60) + 0.5) / 60))
-    points = centre[..., None] + tau[..., None] * stats.norm.ppf((np.arange(400) + 0.5) / 400)
-    likelihoods = np.array([stats.norm.pdf(square, points**2, sd) for square in squares])
-    whole, positive = likelihoods.mean(axis=-1), (likelihoods * (points > 0)).mean(axis=-1)
-    weight = stats.norm.pdf(centre, 0.4, 1) * 0.025 / 60
+    tau, weight, whole, positive = quadrature()
     every, chances, signs, spreads = partitions(5), [], [], []
     for labels in map(np.array, every):
         joints = [weight * whole[labels == label].prod(axis=0) for label in range(labels.max() + 1)]
@@ -158,19 +166,18 @@ def decays(cells=6, seed=0):
 @pytest.fixture(scope="module")
 def small():
     population = Population(decay(), decays(), clusters=2, sd=0.03, **PLAIN)
-    return population, population.fit(seed=3)
+    return population, population.fit(seed=3, keep=common_folder())
 
 
-@pytest.mark.parametrize("pool", [ThreadPoolExecutor, ProcessPoolExecutor])
-def test_one_seed_gives_one_result_on_any_executor(small, pool):
+def test_one_seed_gives_one_result_in_another_process(small):
     population, fit = small
-    with pool(1) as executor:
+    with ProcessPoolExecutor(1) as executor:
         np.testing.assert_array_equal(
             population.fit(seed=3, executor=executor).sample.states.points, fit.sample.states.points
         )
 
 
-def test_a_fit_that_is_interrupted_resumes_to_the_same_result(small, tmp_path, monkeypatch):
+def test_a_fit_that_is_interrupted_resumes_to_the_same_result_on_one_thread(small, tmp_path, monkeypatch):
     (population, fit), stages, following = small, [], sampler._next
 
     def counted(*arguments):
@@ -181,9 +188,10 @@ def test_a_fit_that_is_interrupted_resumes_to_the_same_result(small, tmp_path, m
 
     monkeypatch.setattr(sampler, "SAVE_EVERY", 0.0)
     monkeypatch.setattr(sampler, "_next", counted)
-    with pytest.raises(KeyboardInterrupt):
-        population.fit(seed=3, keep=tmp_path)
-    resumed, count = population.fit(seed=3, keep=tmp_path), len(stages)
+    with ThreadPoolExecutor(1) as executor:
+        with pytest.raises(KeyboardInterrupt):
+            population.fit(seed=3, keep=tmp_path, executor=executor)
+        resumed, count = population.fit(seed=3, keep=tmp_path, executor=executor), len(stages)
     np.testing.assert_array_equal(resumed.sample.states.points, fit.sample.states.points)
     assert stages[4][1].tally.stages == 3
     assert population.fit(seed=3, keep=tmp_path).sample.sweeps == fit.sample.sweeps and len(stages) == count

@@ -4,9 +4,10 @@ import warnings
 
 import numpy as np
 import pytest
+from decaying_cells import common_folder
 
 from inputs import calcium
-from inputs.studies.calcium import Shuttling
+from inputs.studies.calcium import Shuttling, covered
 from metamodel import HalfCauchy, LogNormal, Ode, State, Traces, calibrate
 from metamodel.diagnostics import DiagnosticWarning
 
@@ -70,7 +71,7 @@ def simulated():
     traces, truth = calcium.simulated_shuttling(cells_per_cluster=10)
     population = Shuttling(model=1).populations()[1].replace(traces=traces.min_max())
     with warnings.catch_warnings(action="ignore", category=DiagnosticWarning):
-        return population.fit(rounds=1), truth.set_index("cell")
+        return population.fit(rounds=1, keep=common_folder()), truth.set_index("cell")
 
 
 def test_the_true_clusters_and_their_number_are_recovered(simulated):
@@ -83,11 +84,9 @@ def test_the_true_clusters_and_their_number_are_recovered(simulated):
 
 def test_intervals_cover_the_true_values_at_their_rate(simulated):
     fit, truth = simulated
-    table, covered = fit.parameters().set_index("parameter"), []
     identified = fit.identifiability().query("verdict == 'identified'").parameter.tolist()
     assert {"kSERCA", "kshuttle"} <= {*identified}
-    for name in identified:
-        rows, true = table.loc[[f"{name}[cell {cell}]" for cell in truth.index]], truth[name].to_numpy()
-        assert rows.r_hat.max() < 1.05
-        covered += list((rows.q05 <= true) & (true <= rows.q95))
-    assert np.mean(covered) == pytest.approx(0.9, abs=2.5 * np.sqrt(0.9 * 0.1 / len(covered)))
+    rows = [f"{name}[cell {cell}]" for name in identified for cell in truth.index]
+    assert fit.parameters().set_index("parameter").r_hat[rows].max() < 1.05
+    held = covered(fit, truth)[identified].to_numpy()
+    assert held.mean() == pytest.approx(0.9, abs=2.5 * np.sqrt(0.9 * 0.1 / held.size))
