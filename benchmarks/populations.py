@@ -49,8 +49,10 @@ def parser():
     add("--system", choices=fits.STUDIES, default="shuttling")
     add("--cells", type=int, default=1000)
 
-    add = command(simulated.coverage)
+    add = command(simulated.coverage, whole=False)
     add("--truths", type=int, default=50)
+    add("--noises", nargs="+", choices=simulated.NOISES, default=[*simulated.NOISES], help="those that are fitted")
+    add("--rounds", type=int, help="the most for each fit")
     add("--cells", type=int, default=8)
 
     published, transient = command(fits.published, files=True), command(fits.transient, files=True)

@@ -12,6 +12,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.signal import lfilter
 
 from inputs import calcium
+from inputs.studies.calcium import covered
 from metamodel import LogNormal, Ode, Population, State, Traces
 from metamodel.calibration.likelihood import Likelihood
 from metamodel.diagnostics import DiagnosticWarning
@@ -27,6 +28,7 @@ PULSE = Ode(
     states={"a": State(1, "-decay*a"), "x": State(0, "a/(a + 0.5) - leak*x")},
 )
 TIMES = np.arange(50) / 5
+NOISES = ("correlated", "independent")
 WHITE, SLOW, CORRELATION = 0.02, 0.03, 0.8
 """The sds of the noise, as shares of a trace's peak, and the correlation of its slow part from frame to frame."""
 
@@ -42,15 +44,6 @@ def simulated(system, cells, seed):
     truth = truth.iloc[np.linspace(0, len(truth) - 1, cells).round().astype(int)]
     population = STUDIES[system](model=1).populations()[1]
     return population.replace(traces=traces.replace(keep=list(truth.cell)).min_max()), truth.set_index("cell")
-
-
-def covered(fit, truth):
-    """By cell and parameter, whether the 90% interval has the true value."""
-    table, found = fit.parameters().set_index("parameter"), {}
-    for name in fit.rows("cell"):
-        rows = table.loc[[f"{name}[cell {cell}]" for cell in truth.index]]
-        found[name] = truth[name].between(rows.q05.to_numpy(), rows.q95.to_numpy())
-    return pd.DataFrame(found)
 
 
 def sweeps(cells, seed):
@@ -121,15 +114,16 @@ def from_the_prior(cells, rng):
 
 def coverage(options):
     """Simulation-based calibration: how often 90% intervals hold cells' true values, under correlated noise."""
-    found = {"correlated": [], "independent": []}
+    found = {noise: [] for noise in options.noises}
     for index in range(options.truths):
         rng = np.random.default_rng([options.seed, index])
         (traces, truth), seed = from_the_prior(options.cells, rng), int(rng.integers(2**31))
         for noise, rows in found.items():
-            fit, seconds = timed(Population(PULSE, traces, noise=noise).fit, seed=seed, minutes=options.minutes)
-            shares = covered(fit, truth).mean()
+            fit, seconds = timed(Population(PULSE, traces, noise=noise).fit, seed=seed, rounds=options.rounds)
+            shares, rhat = covered(fit, truth).mean(), fit.sample.convergence[0].max()
             rows.append({"both": shares.mean(), **shares, "failed": bool(fit.failure), "seconds": seconds})
-            print(f"Truth {index}, {noise}: {shares.mean():.0%} in {seconds:.1f} s. {fit.failure}", flush=True)
+            held = ", ".join(f"{share:.1%} of {name}" for name, share in shares.items())
+            print(f"Truth {index}, {noise}: {held}, R-hat {rhat:.3f}, {seconds:.1f} s. {fit.failure}", flush=True)
     print("\nFits that failed their diagnostics count too. Standard errors are from the scatter between truths.\n")
     head("noise", "90% coverage", *(f"of {name}" for name in PRIORS), "failed", "median time")
     for noise, rows in found.items():
