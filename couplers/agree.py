@@ -58,7 +58,8 @@ class Agree(Learning):
             like = scope.like(members[0], clock)
         with at("sd"):
             if isinstance(self.sd, Prior):
-                unit = None if self.scale == "log" else like.variable.unit
+                first = series[members[0].name] if isinstance(members[0], Name) else like  # its unit as it was written
+                unit = None if self.scale == "log" else first.variable.unit
                 sd: Formula = learned_width(scope, place, label, self.sd, unit)
             else:
                 sd = (scope.log_amount if self.scale == "log" else scope.amount)(resolved(self.sd, parameters), like)

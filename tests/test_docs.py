@@ -30,6 +30,14 @@ def test_the_simulations_run(page, tmp_path, monkeypatch):
     assert examples(page)["runs"].ok.all()
 
 
+def test_the_next_measurement_is_an_early_one():
+    assert examples("docs/next-measurement.md")["ranking"].table().time[0] <= 40
+
+
+def test_the_comparison_of_metamodels_prefers_the_learned_gain():
+    assert examples("docs/comparing-metamodels.md")["comparison"].table().model[0] == "learned"
+
+
 def test_the_population_has_its_two_clusters():
     fit = examples("docs/populations.md")["fit"]
     assert not fit.failure

@@ -115,6 +115,12 @@ def test_the_width_of_a_nonlinear_agreement_matches_quadrature():
     assert_matches(posterior, "ref.same.w", summary(weight.ravel(), logs.ravel()))
 
 
+def test_a_width_is_drawn_as_no_member_of_its_agreement():
+    joint = agreeing(WIDTH, 3)[0]
+    assert "same.sd" in joint.draw(level="variables").svg
+    assert "same.sd" not in joint.draw(level="models").svg
+
+
 def test_a_width_on_a_log_scale_has_no_unit():
     data = 5 * np.exp(0.3 * np.random.default_rng(2).normal(size=40))
     drive = Drive("b.x", "a.x", sd=WIDTH, scale="log")

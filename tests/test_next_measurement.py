@@ -265,3 +265,22 @@ def test_the_section_shows_names_as_text_and_any_failure():
 def test_bad_input_is_refused(linear, candidates, options, message):
     with pytest.raises(InputError, match=message):
         linear.measure_next(candidates, **options)
+
+
+def test_a_low_trust_is_pointed_out():
+    one, other = (Network(name, variables={"x": normal(0, 1)}) for name in "ab")
+    joint = Metamodel([one, other], couplers=[Agree("a.x", "b.x", sd=0.1, trust="one-way")]).observe("b.x", 6, sd=0.1)
+    posterior = joint.infer()
+    for options in ({}, {"conflict": "evidence on b.x"}):
+        assert "assumes two-way trust" in posterior.measure_next({"a.x": 1}, **options).verdict()
+
+
+if __name__ == "__main__":
+    posteriors = [decay().infer(seed=seed) for seed in range(4)]
+    for times, sd in [([4], 0.2), ([3], "10 %"), ([1], 0.02), ([0, 1, 2, 4, 6, 10], 0.3)]:
+        both, _, after = decay_by_quadrature(times, *((0.1, True) if sd == "10 %" else (sd,)), runs=1000)
+        candidate = Candidate("m.x", sd=sd, time=times, together=True)
+        bits = [own.measure_next(candidate, seed=seed).table().bits[0] for seed, own in enumerate(posteriors)]
+        narrowed = [own.measure_next(candidate, about="m.k", seed=seed) for seed, own in enumerate(posteriors)]
+        print(times, sd, f"{both:.2f}", np.round(bits, 2), f"{after:.3f}", end=" ")
+        print(np.round([ranking.targets().sd_after[0] for ranking in narrowed], 3))

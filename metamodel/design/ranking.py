@@ -25,6 +25,7 @@ NOTHING: Rows = np.zeros(0, np.intp)
 NEGLIGIBLE = 0.03
 """Bits, which narrow one target by 2%."""
 MOST_BARS, MOST_COURSES = 15, 6
+IN_LABEL = ["candidate", "variable", "time"]
 
 
 class Ranking:
@@ -139,7 +140,7 @@ class Ranking:
         if not self._courses.empty:
             caption = "The information from one value, by when it is measured. A dot marks the best time."
             figures.append(Figure(f"{name} by time", caption, self.plot_times, marked(self._courses, self.failure)))
-        tables = [Table(f"{name} ranking", "The candidates, best first.", table.drop(columns=["variable", "time"]))]
+        tables = [Table(f"{name} ranking", "The candidates, best first.", table.drop(columns=IN_LABEL))]
         if self.conflict is None:
             caption = f"The sd of each target now, and as expected after measuring {table.measurement[0]}."
             tables.append(Table(f"{name} targets", caption, self.targets()))
@@ -148,5 +149,5 @@ class Ranking:
         return Section(title, self.verdict(), figures, tables)
 
     def __repr__(self) -> str:
-        table = self.table().drop(columns=["candidate", "variable", "time"])
+        table = self.table().drop(columns=IN_LABEL)
         return f"{table.to_string(index=False, float_format='{:.3g}'.format)}\n{self.verdict()}"

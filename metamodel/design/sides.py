@@ -50,7 +50,8 @@ class SidesForecast(Forecast):
             moves.append(move[nodes] / size)
             means.append(mean - effect @ surprises / size * moves[-1])
         self._means, distinct = np.array(means), np.unique(nodes, return_inverse=True)
-        sds = options.sds * np.where(options.logs & (mean != 0), abs(mean), 1.0)
+        level = abs(self._means).mean(axis=0)
+        sds = options.sds * np.where(options.logs & (level > 0), level, 1.0)
         self._roots = solution.roots(distinct[0])[0][distinct[1]] / sds[:, None]
         self._lines = np.column_stack([*moves, means[1] - means[0]]) / sds[:, None]
 

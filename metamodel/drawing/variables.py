@@ -93,8 +93,8 @@ class _Reader:
         if factors[0].pooled:
             links = [Link("agree", str(f.target), junction, tooltip=tooltip, place=origin.place) for f in defining]
         if not defining or factors[0].pooled:
-            members = list(dict.fromkeys(link.source for link in links))
-            links = [replace(link, kind="agree") for link in links]
+            members = list(dict.fromkeys(link.source for link in links if not self._is_setting(link.source)))
+            links = [replace(link, kind="agree") if link.source in members else link for link in links]
             if len(members) == len(links) == 2:
                 links = [replace(links[0], target=members[1], lags=links[0].lags or links[1].lags)]
         elif not links:
@@ -112,6 +112,12 @@ class _Reader:
         if coupling := [link for link in links if link.kind != "model"]:
             coupling[-1].label = ", ".join(filter(None, ("pooled" * factors[0].pooled, trust)))
         self.diagram.links += links
+
+    def _is_setting(self, name: str) -> bool:
+        """Whether it is a learned weight or width, which acts on an agreement and is no member of it."""
+        return name in self.graph.learned_widths() or any(
+            f.origin.serves_coupler for f in self.graph.conditionals(name)
+        )
 
     def _trust(self, factors: Sequence[Factor]) -> str:
         """That of a coupler, times the least of the models that it joins."""

@@ -79,6 +79,11 @@ class Origin:
     """The variables that it is about."""
     place: Place
 
+    @property
+    def serves_coupler(self) -> bool:
+        """Whether it defines a coupler's own parameter or working variable."""
+        return self.kind == "reference" and self.place[0] == "couplers"
+
 
 @dataclass(frozen=True, eq=False)
 class Factor:

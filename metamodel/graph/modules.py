@@ -72,8 +72,7 @@ class Modules:
         """Whether a variable only serves a coupler or some evidence, and so belongs to no part."""
         series = self.graph.series[self._originals.get(name, name)]
         origin = self._conditionals[series.name][0].origin
-        learned = origin.kind == "reference" and origin.place[0] == "couplers"
-        return (series.hidden and series.model == REFERENCES) or learned or origin.place[0] == "evidence"
+        return (series.hidden and series.model == REFERENCES) or origin.serves_coupler or origin.place[0] == "evidence"
 
     def stage(self, parts: Iterable[str]) -> int:
         """The latest in which any of these parts is drawn."""

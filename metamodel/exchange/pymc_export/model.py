@@ -116,6 +116,7 @@ class _Builder:
         if isinstance(leaf, Computed):
             if (key := (leaf.source, leaf.arguments)) not in self._results:
                 arguments = [self._of(argument, piece) for argument in leaf.arguments]
+                self.pilot.of(leaf, piece)  # it has not yet run what only an observation reads
                 self._results[key] = results_of(leaf.source, arguments, *self.pilot.calls[key])
             result = self._results[key][leaf.function]
             return interpolated(result, piece.factor.positions) if result.ndim else result
