@@ -1,5 +1,6 @@
 """The site. Its source is the whole checkout, so that one relative link works here and on a git host."""
 
+import inspect
 import os
 import shutil
 from importlib.metadata import version as version_of
@@ -60,11 +61,13 @@ def signature_of_fields(app, what, name, item, options, signature, returns):
         return None
     shown = {
         key: key if field.is_required() else f"{key}={field.get_default(call_default_factory=True)!r}"
-        for key, field in item.model_fields.items()
+        for key, field in sorted(item.model_fields.items(), key=lambda entry: not entry[1].is_required())
         if key != "kind"
     }
-    first = [shown.pop(key) for key in item.positional]
-    return f"({', '.join([*first, *(['*'] if shown else []), *shown.values()])})", None
+    own = inspect.getfullargspec(item.__init__)
+    first = [shown.pop(key) for key in dict.fromkeys([*item.positional, *own.args]) if key in shown]
+    star = f"*{shown.pop(own.varargs, '')}"
+    return f"({', '.join([*first, star, *shown.values()]).removesuffix('*').removesuffix(', ')})", None
 
 
 def add_index(app, error):
