@@ -151,6 +151,7 @@ def test_findings_are_no_failure_and_the_input_may_lie_among_the_results(command
     result = command("run", "pair.yaml", "--set", "evidence.0.values.1=-20", "--out", ".")
     assert (result.status, result.err) == (0, "")
     assert "Conflict: " in result.out
+    assert "The cause is one of the model body" in result.out
     assert "body.glucose is below 0 mM with probability 1 at time 1" in result.out
     assert Path("pair.yaml").read_text() == PAIR
     assert Path("report.html").is_file()

@@ -9,6 +9,7 @@ from curved_models import curved
 from planted_chains import CASES, NOISE, TIMES, chain, planted, suspects
 from random_graphs import RandomMetamodel
 from scipy import stats
+from test_docs import ROOT, examples
 
 from couplers import Agree, Drive, Pool
 from metamodel import Clock, InputError, LogNormal, Metamodel, Network, Variable
@@ -98,6 +99,11 @@ def test_false_alarms_come_at_the_level():
     two = chain("ab")
     alarms = sum(bool(planted(seed, joint=two).infer().diagnose(0.2)) for seed in range(40))
     assert 2 <= alarms <= stats.binom.ppf(0.995, 40, 0.2)
+
+
+def test_the_example_says_what_the_page_says():
+    diagnosis = examples("docs/diagnosis.md")["posterior"].diagnose()
+    assert repr(diagnosis) in " ".join((ROOT / "docs/diagnosis.md").read_text("utf-8").split())
 
 
 def test_with_nothing_wrong_it_says_so():

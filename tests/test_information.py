@@ -8,7 +8,7 @@ from random_graphs import RandomMetamodel
 from scipy import integrate, stats
 
 from couplers import Agree, Drive
-from metamodel import InputError, Metamodel, Network, Variable
+from metamodel import InputError, Metamodel, Network, Normal, Variable
 from metamodel.conflicts.verdicts import tests_of as run
 from metamodel.diagnosis import variants
 from metamodel.diagnosis.layout import Layout
@@ -109,6 +109,17 @@ def test_the_verdict_on_a_driver_rests_on_the_drives_width():
     [row] = driven(2).infer().sensitivity().query("kind == 'verdict'").itertuples()
     assert (row.factor, row.verdict) == (2, "consistent")
     assert row.p_alone == pytest.approx(driven(4).infer().conflicts().p_alone.min())
+
+
+def test_the_prior_of_a_learned_weight_is_no_width():
+    def weighted(sd):
+        drive = Drive("b.k", "w*a.k", sd=sd, parameters={"w": Normal(1, 0.5)}, name="d")
+        return Metamodel([estimate("a", 2, 0.01), estimate("b", role="input")], couplers=[drive]).observe(
+            "b.k", 3, sd=0
+        )
+
+    row = weighted(1).infer().sensitivity(factors=[2]).set_index("quantity").loc["ref.d.w"]
+    assert row.sd_ratio == pytest.approx(((4 + 4) / (4 + 1)) ** 0.5, rel=1e-3)
 
 
 @pytest.mark.parametrize("seed", range(10))

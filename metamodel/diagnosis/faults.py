@@ -12,12 +12,15 @@ from scipy.sparse import csc_array, diags_array, hstack
 from metamodel.diagnosis.layout import Layout, Part
 from metamodel.graph import Factor, Series
 from metamodel.graph.factor import FLAT
-from metamodel.inference.marginals import Floats
+from metamodel.inference.labels import all_nodes
+from metamodel.inference.marginals import Floats, quietly
 
 FEW_ROWS = 16
 """To free so many rows, a free shift of each is cheaper than a factorisation without them."""
 MOST_VARIABLES = 12
 """Of a model's parameters, outputs, inputs and equations: how many of each are tried one by one."""
+LARGE, ROUNDS = 0.1, 3
+"""An output that is off by more than this share has its course estimated again, so many times."""
 
 type Form = Literal["lasting", "removed", "wild"]
 
@@ -83,6 +86,8 @@ class Faults:
         stated = [factor for factor in layout.removed_with(part) if factor.sd != FLAT]
         if not layout.informs(stated):
             return
+        for prior in layout.estimated(part):
+            yield self.freed(part, f"its prior of {str(prior.target).rpartition('.')[2]} is off", "lasting", [prior])
         # Each member of an agreement can be off. A drive that is off moves its check along with it.
         members: dict[tuple[str, ...], list[Factor]] = {}
         for factor in stated:
@@ -107,7 +112,10 @@ class Faults:
         inside = layout.mask(layout.factors[part])
         outputs = self._read([name for name, role in roles.items() if role != "input"], variables, ~inside)
         for name, course in outputs.items():
-            yield from _lasting(part, f"its output {graph[name].local_name}", course)
+            subject = f"its {roles[name]} {graph[name].local_name}"
+            yield from _lasting(part, subject, course)
+            if inside_too and (undragged := self._undragged(course, all_nodes(variables[name]))):
+                yield from _lasting(part, subject, undragged, constant=False)
         if not inside_too:
             return
         if len(outputs) > 1:
@@ -146,6 +154,22 @@ class Faults:
             every = [*(factor for factors in priors.values() for factor in factors), *calibration]
             yield self.freed(part, "its parameters are off", "lasting", every)
 
+    @quietly
+    def _undragged(self, course: _Course, nodes: NDArray[np.intp]) -> _Course | None:
+        """A large factor drags the output itself out of shape. This is its course once that factor is allowed."""
+        whole, values, size = self.layout.whole, course.values, 0.0
+        for _ in range(ROUNDS if len(values) > 1 else 0):
+            moved, effect = whole.solve(course.effect @ values)
+            size = -float(self._surprises @ effect / (effect @ effect))
+            if not LARGE < abs(size) < np.inf:
+                return None
+            values = course.values + size * moved[nodes]
+        return course._replace(values=values) if size else None
+
+    @cached_property
+    def _surprises(self) -> Floats:
+        return self.layout.whole.surprises(self.layout.offsets)
+
     def _read(
         self, names: Iterable[str], variables: dict[str, list[Series]], readers: NDArray[np.bool_]
     ) -> dict[str, _Course]:
@@ -154,7 +178,7 @@ class Faults:
         informed = whole.plan.informed[whole.system.position]
         columns = csc_array(diags_array((readers & informed).astype(float)) @ self._columns)
         for name in names:
-            nodes = np.concatenate([np.arange(series.start, series.nodes.stop) for series in variables[name]])
+            nodes = all_nodes(variables[name])
             if len(found) < MOST_VARIABLES and (columns.indptr[nodes + 1] > columns.indptr[nodes]).any():
                 times = np.concatenate([series.times for series in variables[name]])
                 found[name] = _Course(columns[:, nodes], self.layout.mean[nodes], times)
@@ -196,11 +220,11 @@ class Faults:
         return csc_array((np.ones(len(rows)), rows, np.arange(len(rows) + 1)), (self.layout.count, len(rows)))
 
 
-def _lasting(part: Part, subject: str, course: _Course) -> Iterator[Fault]:
-    constant = course.shifts(np.ones(len(course.values)))
+def _lasting(part: Part, subject: str, course: _Course, *, constant: bool = True) -> Iterator[Fault]:
     if len(course.values) == 1:
-        yield Fault(part, f"{subject} is off", biases=constant)
+        yield Fault(part, f"{subject} is off", biases=course.shifts(np.ones(1)))
         return
-    yield Fault(part, f"{subject} is off by a constant", biases=constant)
+    if constant:
+        yield Fault(part, f"{subject} is off by a constant", biases=course.shifts(np.ones(len(course.values))))
     yield Fault(part, f"{subject} is off by a factor", biases=course.shifts(course.values))
     yield Fault(part, f"{subject} is off by an amount that changes", biases=course.drifting())

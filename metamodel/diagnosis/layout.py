@@ -71,6 +71,13 @@ class Layout:
         shown = (name for name in own if name and not self.graph[name].hidden)
         return list(dict.fromkeys(self.graph.originals.get(name, name) for name in shown))
 
+    def estimated(self, part: Part) -> list[Factor]:
+        """The priors of what a coupler or data set learns for itself: a weight, a scale or an sd."""
+        own = self.factors[part] if part.kind in ("coupler", "data set") else []
+        return [
+            f for f in own if f.origin.kind == "reference" and f.target and self.graph.role(f.target) == "parameter"
+        ]
+
     def is_pool(self, part: Part) -> bool:
         """Whether a part makes several variables one."""
         return len(self.targets(part)) > 1

@@ -89,6 +89,7 @@ def _with_width(posterior: Posterior, layout: Layout, part: Part) -> list[Factor
         coupler = posterior.metamodel.couplers[int(part.place[1])]
         if layout.is_pool(part) or getattr(coupler, "sd", 0) is None:
             return []
+        factors = [factor for factor in factors if factor not in layout.estimated(part)]
     elif part.kind != "reference" or all(layout.touched(factor) == [part] for factor in factors):
         return []
     return [factor for factor in factors if layout.whole.noise[layout.bands[factor]].any()]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array, vstack
 from scipy.special import ndtr, ndtri
 
 from metamodel.conflicts.groups import Group
@@ -21,7 +22,7 @@ from metamodel.report.wording import listed
 INTERVAL = ndtri(np.array([0.5, 0.05, 0.95]))
 SAY = 0.1
 """The share of a side's variance that earns a model or data set a mention."""
-MOST_CUTS = 200
+MOST_CUTS, DRAWS = 200, 100
 
 
 @dataclass(frozen=True)
@@ -82,25 +83,44 @@ def _plainness(group: Group) -> int:
 def _rows(
     layout: Layout, rest: Factorisation, offsets: Floats, factors: Sequence[Factor], readings: Sequence[Reading]
 ) -> pd.DataFrame:
-    """Both claims in each row where both have a value. An sd is exact if its claim is about one node."""
-    mean, undetermined, tables = rest.solve(offsets)[0], layout.undetermined(rest), []
-    for index, (factor, reading) in enumerate(zip(factors, readings, strict=True)):
-        table = {"row": np.arange(len(factor.positions)), "time": factor.times}
-        for key, (matrix, constant, noise, _) in (("one", reading.one), ("other", reading.other)):
-            table[key] = np.where(abs(matrix) @ undetermined > 0, np.nan, matrix @ mean + constant)
-            table[f"{key}_sd"] = np.sqrt(matrix.power(2) @ rest.sd**2 + noise**2)
-        tables.append(pd.DataFrame(table).assign(reading=index, variable=reading.variable))
-    rows = pd.concat(tables, ignore_index=True)
+    """Both claims in each row where both have a value, and their gap in sds."""
+    mean, undetermined, table = rest.solve(offsets)[0], layout.undetermined(rest), {}
+    both = {"one": [reading.one for reading in readings], "other": [reading.other for reading in readings]}
+    matrices = {key: vstack([claim.matrix for claim in claims], "csr") for key, claims in both.items()}
+    noises = {key: np.concatenate([claim.noise for claim in claims]) for key, claims in both.items()}
+    for key, matrix in matrices.items():
+        values = matrix @ mean + np.concatenate([claim.constant for claim in both[key]])
+        table[key] = np.where(abs(matrix) @ undetermined > 0, np.nan, values)
+    *sds, apart = _sds(rest, vstack([*matrices.values(), matrices["one"] - matrices["other"]], "csr")).reshape(3, -1)
+    table |= {f"{key}_sd": np.hypot(sd, noises[key]) for key, sd in zip(both, sds, strict=True)}
+    labels = [
+        pd.DataFrame(
+            {"row": range(len(factor.times)), "time": factor.times, "reading": index, "variable": own.variable}
+        )
+        for index, (factor, own) in enumerate(zip(factors, readings, strict=True))
+    ]
+    rows = pd.concat(labels, ignore_index=True).assign(**table)
     rounding = 1e-9 * (abs(rows.one) + abs(rows.other)).max()
-    rows["gap"] = (rows.one - rows.other) / np.hypot(np.hypot(rows.one_sd, rows.other_sd), rounding)
+    rows["gap"] = (rows.one - rows.other) / np.sqrt(apart**2 + noises["one"] ** 2 + noises["other"] ** 2 + rounding**2)
     return rows[np.isfinite(rows.gap)]
+
+
+def _sds(rest: Factorisation, matrix: csr_array) -> Floats:
+    """Of each row of the matrix times the nodes: exact for one node, and from seeded draws for several."""
+    matrix.eliminate_zeros()
+    if not (several := np.diff(matrix.indptr) > 1).any():
+        return np.asarray(abs(matrix) @ rest.sd)
+    rng, centre = np.random.default_rng(0), np.zeros(len(rest.noise))
+    squares = sum((matrix @ rest.draw(centre, rng)) ** 2 for _ in range(DRAWS))
+    return np.asarray(np.where(several, np.sqrt(squares / DRAWS), abs(matrix) @ rest.sd))
 
 
 def _at_worst(
     layout: Layout, rest: Factorisation, rows: pd.DataFrame, factors: Sequence[Factor], readings: Sequence[Reading]
 ) -> Meeting:
-    worst = rows.loc[rows.gap.abs().idxmax()]
-    rows = rows[rows.variable == worst.variable].sort_values("time", kind="stable")
+    rows = rows[rows.variable == rows.variable[rows.gap.abs().idxmax()]].sort_values("time", kind="stable")
+    within = rows.iloc[_span(rows.gap.to_numpy())]
+    worst = rows.loc[within.gap.abs().idxmax()]
     reading, clock, course = readings[worst.reading], factors[worst.reading].clock, {"time": rows.time.to_numpy()}
 
     def side(key: str, prefix: str, claim: Claim, opposed: Sequence[Part]) -> Side:
@@ -108,9 +128,7 @@ def _at_worst(
         terms = (value * rest.weights(int(node)) for node, value in zip(line.indices, line.data, strict=True))
         weights = sum(terms, np.zeros(layout.count))
         sd = float(np.hypot(np.linalg.norm(weights * rest.noise), claim.noise[worst.row]))
-        # The other times take from this one how much the correlation between nodes matters.
-        sds = rows[f"{key}_sd"].to_numpy() * (sd / worst[f"{key}_sd"] if worst[f"{key}_sd"] else 1.0)
-        bands = reading.natural(rows[key].to_numpy() + INTERVAL[:, None] * sds)
+        bands = reading.natural(rows[key].to_numpy() + INTERVAL[:, None] * rows[f"{key}_sd"].to_numpy())
         course.update(zip((f"{prefix}value", f"{prefix}low", f"{prefix}high"), bands, strict=True))
         behind = _behind(layout, weights)
         sources = [*claim.sources, *(part for part in behind if part not in opposed)] or behind
@@ -120,7 +138,7 @@ def _at_worst(
     sides = one, side("other", "other_", reading.other, one.sources)
     if clock is None:
         return Meeting(reading.variable, reading.unit or "", sides)
-    times = float(worst.time), *_span(rows.time.to_numpy(), rows.gap.to_numpy(), worst.time)
+    times = float(worst.time), float(within.time.min()), float(within.time.max())
     table = pd.DataFrame(course).assign(gap=rows.gap.to_numpy())
     return Meeting(reading.variable, reading.unit or "", sides, *times, clock.unit or "", table)
 
@@ -135,14 +153,14 @@ def _behind(layout: Layout, weights: Floats) -> list[Part]:
     return sorted((part for part in shares if shares[part] > least), key=lambda part: -shares[part])[:3]
 
 
-def _span(times: Floats, gaps: Floats, worst: float) -> tuple[float, float]:
-    """The stretch in which the gaps are least likely as chance, in their mean or in their size, with the worst time."""
+def _span(gaps: Floats) -> slice:
+    """The stretch in which the gaps are least likely as chance, in their mean or in their size."""
     cuts = np.unique(np.linspace(0, len(gaps), MOST_CUTS + 1).round().astype(int))
     starts, stops = (cuts[index] for index in np.triu_indices(len(cuts), 1))
     total, squares = (np.append(0.0, np.cumsum(gaps**power)) for power in (1, 2))
     shift = score((total[stops] - total[starts]) ** 2 / (stops - starts), 1)
     best = np.maximum(shift, score(squares[stops] - squares[starts], stops - starts)).argmax()
-    return float(min(times[starts[best]], worst)), float(max(times[stops[best] - 1], worst))
+    return slice(starts[best], stops[best])
 
 
 def _pooled(layout: Layout, original: Graph, check: Factor) -> Meeting:

@@ -13,8 +13,8 @@ from metamodel.inference import Posterior
 from metamodel.inference.exact import Factorisation
 from metamodel.inference.marginals import Floats
 
-WORK, FEWEST = 20_000_000, 16
-"""By default an analysis factorises so many gains in all, about a second's work, but takes at least so many parts."""
+WORK, FEWEST = 40_000_000, 16
+"""By default an analysis factorises so many gains in all, about a second's work, but at least so many times."""
 
 
 class Normals(NamedTuple):
@@ -68,7 +68,7 @@ class Variants:
     ) -> tuple[list[Part], list[Part]]:
         """The parts that were named or else those that fit, at `each` factorisations a part; and those left out."""
         if names is None:
-            parts, most = list(filter(matters, parts)), max(FEWEST, WORK // (each * self.cost))
+            parts, most = list(filter(matters, parts)), max(1, max(FEWEST, WORK // self.cost) // each)
             return parts[:most], parts[most:]
         wanted = [names] if isinstance(names, str) else list(names)
         for name in (name for name in wanted if name not in {part.name for part in parts}):

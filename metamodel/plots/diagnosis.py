@@ -54,7 +54,7 @@ def plot_information(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     if rows.empty:
         raise InputError("the table has no parameter, so there is nothing to plot.")
     grid = rows.pivot_table("bits", "parameter", "source", "max", sort=False)
-    sources = rows.sort_values("kind", kind="stable").source.unique()
+    sources = rows.sort_values(["kind", "source"]).source.unique()
     grid = grid.reindex(index=rows.parameter.unique(), columns=sources)
     values = grid.to_numpy(float)
     ax = plot_grid(grid, "bits learned from", limits=(0, values[np.isfinite(values)].max(initial=1.0)), ax=ax)

@@ -30,8 +30,8 @@ def causes(diagnosis: Diagnosis) -> Iterator[Section]:
         return
     text = [f"{index}. {own.disagreement} {own.cause}" for index, own in enumerate(diagnosis.conflicts, 1)]
     method = (
-        "A suspect is a part whose removal lets the tests pass. The true cause is among the suspects at least "
-        f"{1 - diagnosis.level:.0%} of the time. To tell several apart, measure a variable that lies between them."
+        "A suspect is a part whose removal lets the tests pass. The true cause is among the suspects about "
+        f"{1 - diagnosis.level:.0%} of the time, or more. To tell several apart, measure a variable between them."
     )
     figures = []
     for index, conflict in enumerate(diagnosis.conflicts[:MOST_PLOTS], 1):
@@ -41,7 +41,7 @@ def causes(diagnosis: Diagnosis) -> Iterator[Section]:
             figures.append(figure.marked(diagnosis.failure))
     table = diagnosis.table().dropna(subset="conflict").rename(columns={"fault": "what would be wrong"})
     shown = tidy(table[["conflict", "suspect", "kind", "what would be wrong", "score"]])
-    caption = "The higher its score, the more a suspect explains with few unknowns."
+    caption = "The higher its score, the more a suspect explains with few unknowns." * ("score" in shown)
     tables = [Table("suspects", caption, shown)] * bool(len(shown))
     yield Section("Causes of the conflicts", [*text, " ".join(diagnosis.limits), method], figures, tables)
 
@@ -61,6 +61,7 @@ def information(table: pd.DataFrame, failure: str) -> Iterator[Section]:
     drawn = rows[rows.parameter.isin(names[:MOST_PARAMETERS]) & (rows.source.isin(sources) | (rows.kind == "all"))]
     scope = f" The {MOST_PARAMETERS} that learned most, of {len(names):,}." * (len(names) > MOST_PARAMETERS)
     caption = f"Bits that each parameter owes to each source. An empty cell is below {NOTABLE_BITS}.{scope}"
+    caption += " ∞ marks a parameter that is computed from that model's output." * bool(np.isinf(drawn.bits).any())
     size = 0.42 * max(4, drawn.source.nunique()), 0.2 + 0.22 * drawn.parameter.nunique()
     figure = Figure("information", caption, lambda ax: plot_information(drawn, ax=ax), drawn, size)
     best = single.drop_duplicates("parameter").rename(columns={"source": "told most by", "shift": "shift (sds)"})
@@ -98,7 +99,7 @@ def widths(table: pd.DataFrame) -> Iterator[Section]:
     subject = "The coupler's sd" if count == 1 else f"The sd of each of {count:,} couplers in turn"
     factors = listed(map(number, sorted(examined.factor.unique())))
     text = f"{subject} was multiplied by {factors}, to see the effect on the parameters, "
-    text += "the variables shown below and the verdicts. "
+    text += "the outputs shown below and the verdicts. "
     text += "Not listed: those that change" if rows else "That changed"
     text += f" no verdict, and no result by as much as {NOTABLE_CHANGE} of its sd."
     skipped = "Not every test was run again." if examined.note.str.contains("Not run").any() else ""

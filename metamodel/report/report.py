@@ -69,8 +69,9 @@ class Report:
 
     @cached_property
     def sensitivity(self) -> pd.DataFrame:
-        """That of `Posterior.sensitivity`, with the variables that the report draws."""
-        return self.posterior.sensitivity(series.name for own in standard.drawn(self._ranked) for series in own)
+        """That of `Posterior.sensitivity`, with the outputs that the report draws."""
+        drawn = (series for own in standard.drawn(self._ranked) for series in own)
+        return self.posterior.sensitivity(series.name for series in drawn if series.variable.role == "output")
 
     @cached_property
     def _findings(self) -> list[Finding]:
