@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: demo test lint wheel-check docs benchmarks
 
 demo: .venv/installed
-	$(BIN)/metamodel run gsis --out results/gsis
+	$(BIN)/metamodel run beta-cell --out results/beta-cell
 
 test: .venv/installed-dev
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4

@@ -19,9 +19,9 @@ def secretion(Scell: Course, cells_per_islet: float, islets: float, times: Array
     return {"Sis": Sis, "Spa": islets * Sis}
 
 
-def model() -> Function:
-    """Secretion by an islet and by the organ, from that of one cell. At rest it is 34 pM/min."""
-    cells, islets = PANCREAS.constants["cells_per_islet"], PANCREAS.constants["islets"]
+def model(scale: float = 1.0) -> Function:
+    """Secretion by an islet and by the organ, from that of one cell. At rest it is `scale` times 34 pM/min."""
+    cells, islets = PANCREAS.constants["cells_per_islet"], scale * PANCREAS.constants["islets"]
     return Function(
         name="pancreas",
         function=secretion,

@@ -5,7 +5,7 @@ port. The priors are our choice. Masses are per kg of body weight.
 """
 
 from metamodel.input_models.ode import Ode, State
-from metamodel.input_models.parts import Output, Parameter
+from metamodel.input_models.parts import Input, Output, Parameter
 from metamodel.priors import LogNormal
 
 # fmt: off
@@ -63,18 +63,21 @@ STATES = {
     "X": State(0, "p2U*(I - Ib - X)", unit="pM", doc="insulin above basal, as tissue feels it"),
     "Il": State("(m2 + m4)*Ib*VI/m1", "S + m2*Ip - (m1 + m3)*Il", unit="pmol/kg", doc="insulin in the liver"),
     "Ip": State("Ib*VI", "m1*Il - (m2 + m4)*Ip", unit="pmol/kg", doc="insulin in plasma"),
-    "Ipo": State("Sb/gamma", "Sb + Y + K*max(0, rise) - S", unit="pmol/kg", doc="insulin in the portal vein"),
+    "Ipo": State(
+        "Sb/gamma", "Sb + min(0, R) + incretin*max(0, R) - S", unit="pmol/kg", doc="insulin in the portal vein"
+    ),
     "Y": State(0, "alpha*(max(beta*(G - Gb), -Sb) - Y)", unit="pmol/kg/min", doc="provision of new insulin"),
 }
 
 DEFINITIONS = {
-    "G": Output("Gp/VG", unit="mg/dl", doc="plasma glucose"),
-    "I": Output("Ip/VI", unit="pM", doc="plasma insulin"),
-    "S": Output("gamma*Ipo", unit="pmol/kg/min", doc="insulin secretion"),
+    "G": Output("Gp/VG", unit="mg/dl", lower=0, molar_mass=180.16, doc="plasma glucose"),
+    "I": Output("Ip/VI", unit="pM", lower=0, doc="plasma insulin"),
+    "S": Output("gamma*Ipo", unit="pmol/kg/min", lower=0, doc="insulin secretion"),
     "Ra": Output("f*kabs*Qg/BW", unit="mg/kg/min", doc="appearance of the meal in plasma"),
     "EGP": Output("max(0, kp1 - kp2*Gp - kp3*Id - kp4*Ipo)", unit="mg/kg/min", doc="glucose production"),
     "E": Output("ke1*max(0, Gp - ke2)", unit="mg/kg/min", doc="excretion"),
     "rise": Output("(EGP + Ra - Fcns - E - k1*Gp + k2*Gt)/VG", unit="mg/dl/min", doc="rate of change of G"),
+    "R": Output("Y + K*max(0, rise)", unit="pmol/kg/min", doc="secretion in response to glucose, above basal"),
     "Q": Output("(Q1 + Q2)/max(D, 1e-9)", doc="share of the meal in the stomach, also for a fast with D = 0"),
     "kempt": Output("kmin + (kmax - kmin)/2*(tanh(2.5*(Q - b)/(1 - b)) - tanh(2.5*(Q - d)/d) + 2)", unit="1/min"),
     "HE": Output("max(0, m6 - m5*S)", doc="hepatic extraction"),
@@ -123,6 +126,7 @@ def _subject(column: int, who: str) -> Ode:
         "postprandial",
         doc=f"Glucose and insulin after a meal, in {who}.",
         parameters=parameters,
+        inputs={"incretin": Input(1, doc="factor on secretion above basal; 1 is the published model")},
         states=STATES,
         definitions=DEFINITIONS | FASTING,
         outputs=["G", "I", "S", "Ra", "EGP"],

@@ -46,6 +46,7 @@ STATES = {
         initial="delta*cAMP/(1 - kCa)",
         rate="-log(kCa) * (delta*cAMP/(1 - kCa) - Ca)",
         unit="mM",
+        lower=0,
         doc="calcium in the cell",
     ),
 }

@@ -32,6 +32,7 @@ NUMBERS = {
     "kfuse":    (0.002, "1/s",    "fusion of a docked granule at resting calcium"),
     "nCa":      (2,     None,     "power of calcium in fusion"),
     "dt":       (0.5,   "s",      "time step"),
+    "settled":  (0,     None,     "1 if the cell has settled to its first inputs, 0 if it starts at rest"),
 }
 # fmt: on
 
@@ -42,7 +43,7 @@ SD_LOG = {"D": 0.3, "kt": 0.3, "nG": 0.2, "patches": 0.2, "kfuse": 0.3, "insulin
 def exocytosis(
     times: Floats, rng: np.random.Generator, G: Course, Ca: Course, insulin: float, **p: float
 ) -> dict[str, Floats]:
-    """One cell, which is in its resting steady state at the first of the `times` (in minutes)."""
+    """One cell, which is in a steady state at the first of the `times` (in minutes)."""
     shell, dt = _shell(p), p["dt"]
     steps = np.rint(60 * (times - times[0]) / dt).astype(int)
     middles = times[0] + (np.arange(steps[-1]) + 0.5) * dt / 60
@@ -55,7 +56,8 @@ def exocytosis(
     def fusion(when: Floats) -> Floats:
         return np.asarray(p["kfuse"] * (Ca(when) / RESTING_CALCIUM) ** p["nCa"])
 
-    places, stay = _resting(p)
+    first = {"kt": p["kt"] * (G(times[0]) / RESTING_GLUCOSE) ** p["nG"], "kfuse": float(fusion(times[0]))}
+    places, stay = _resting(p | first if p["settled"] else p)
     start = rng.choice(places, round(p["granules"]), p=stay / stay.sum())
     docked = walk(shell, start, drift, fusion(middles), dt, rng)[steps]
     # Fusions are too rare to count in a short time, so this is the flux to be expected from the docked pool.

@@ -17,6 +17,7 @@ def convert(
     runs: int | None = None,
     seconds: float | None = None,
     ranges: Mapping[str, tuple[float, float]] | None = None,
+    timescale: float | None = None,
     time: Clock | Mapping[str, Any] | None = None,
     outputs: Sequence[str] | None = None,
     tolerance: float | None = None,
@@ -27,8 +28,10 @@ def convert(
 
     It is the simplest `kind` whose error on held-out runs is within the `tolerance`, a share of each output's range.
     `runs` and `seconds` limit the runs of the model. `ranges` are those of inputs and of fixed parameters that are to
-    vary; a metamodel finds them from a pilot. A posterior also takes a `model`, its `priors` and a `name`.
+    vary; a metamodel finds them from a pilot. Inputs take about the `timescale` to change.
+    A posterior also takes a `model`, its `priors` and a `name`.
     A `PopulationFit` stands for a new cell, and takes the `cluster`, `cell` and `medians` of its `draws`.
+    A `Calibration` or a `Population` is fitted first, unless the cache has its posterior.
 
     >>> from metamodel import Function, Uniform
     >>> line = Function("line", lambda a: 2 * a + 1, parameters={"a": Uniform(0, 1)}, outputs=["y"])
@@ -39,6 +42,7 @@ def convert(
         "runs": runs,
         "seconds": seconds,
         "ranges": ranges,
+        "timescale": timescale,
         "time": time,
         "outputs": outputs,
         "tolerance": tolerance,
@@ -47,10 +51,13 @@ def convert(
         {"seed": seed} if seed else {}
     )
     if not isinstance(source, InputModel):
+        from metamodel import Calibration, Population
+        from surrogates.calibrated import calibrated
         from surrogates.mixture import from_draws
 
         settings |= {"using": kind} if kind not in (None, "mixture") else {}
-        return from_draws(source, seed=seed, **origin).replace(**settings)
+        make = calibrated if isinstance(source, Calibration | Population) else from_draws
+        return make(source, seed=seed, **origin).replace(**settings)
     for key in origin:
         raise InputError(f"{key!r} is no option for a model. It takes {', '.join(given)}, kind and seed.")
     settings |= {"using": kind} if kind else {}

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from metamodel import plugins
+from metamodel.cli.terminal import Stages, plain_warnings
 from metamodel.errors import InputError, unknown
 from metamodel.files.document import Document
 from metamodel.files.reading import read_located
@@ -38,7 +39,8 @@ def load(target: str, settings: Sequence[str]) -> Target:
         has_metamodel = kind.metamodel is not Study.metamodel
         document = Document(target)
         document.override(overrides)
-        with document.located():
+        with document.located(), plain_warnings(), Stages() as announce:
+            announce("Preparing the models")
             study = kind(**document.data)
             return Target(study.metamodel() if has_metamodel else None, document, overrides, study=study)
     if file.name == target and not file.suffix and not any(other.name == target for other in Path().iterdir()):

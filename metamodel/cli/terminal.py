@@ -3,6 +3,7 @@
 import re
 import sys
 import threading
+import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -40,20 +41,30 @@ class Stages:
 
     patience = 3.0
     """Seconds before a stage is named in a log. Someone at a terminal waits a tenth of that."""
+    pulse = 10.0
+    """Seconds between signs of life, since some work, such as compiling, can show no bar."""
 
     def __init__(self) -> None:
-        self.timer: threading.Timer | None = None
+        self.ended = threading.Event()
+        self.thread: threading.Thread | None = None
 
     def __enter__(self) -> Callable[[str], None]:
         return self._start
 
     def __exit__(self, *_: object) -> None:
-        if self.timer:
-            self.timer.cancel()
-            self.timer.join()
+        if self.thread:
+            self.ended.set()
+            self.thread.join()
 
     def _start(self, stage: str) -> None:
         self.__exit__()
-        wait = self.patience / 10 if sys.stderr.isatty() else self.patience
-        self.timer = threading.Timer(wait, say, [f"{stage}..."], {"error": True})
-        self.timer.start()
+        self.ended.clear()
+        self.thread = threading.Thread(target=self._tell, args=[stage])
+        self.thread.start()
+
+    def _tell(self, stage: str) -> None:
+        start = time.monotonic()
+        if not self.ended.wait(self.patience / 10 if sys.stderr.isatty() else self.patience):
+            say(f"{stage}...", error=True)
+            while not self.ended.wait(self.pulse):
+                say(f"{stage}... {time.monotonic() - start:.0f} s", error=True)

@@ -24,6 +24,8 @@ AIM = 0.12
 """The error, in posterior sds of the output, at which more runs would change nothing."""
 AIM_WITH_CHANCE = 0.04
 """The same for a stochastic model. The error of its mean lasts, while its own noise averages out over the data."""
+FAINT = 0.5
+"""Chance below this share of an output's posterior sd is not what the data see, so its exact size matters little."""
 FINEST = 1e-4
 """An error below this share of an output's range matters only where data are that precise."""
 CHANCE_SHARE = 16 / DRAWS
@@ -68,6 +70,8 @@ class Check:
         """The posterior sd of each output."""
         self.sharpest: dict[str, float] = {}
         """That in the slice where the data need more of an output than its surrogate gives."""
+        self.noisy = task.stochastic
+        """Whether the model's own chance is a good part of what the posterior leaves open."""
         self.used = [key for key in task.outputs if key in trainer.part.read]
 
         beyond = learned.beyond(Runs.joined(self.draws).design) > 0
@@ -109,6 +113,7 @@ class Check:
         """The surrogate's prediction against the runs, and against the outputs that the inference has pulled it to."""
         trainer, task, name = self.trainer, self.trainer.task, self.trainer.task.model.name
         found, surprises, errors = trainer.learned.predict(drawn.design), dict[str, float](), dict[str, float]()
+        self.noisy &= not all(rms(found[key].sd) < FAINT * rms(self.spread[key]) for key in self.used or found)
         for key, (centre, sd, doubt) in found.items():
             gaps, spread = self.runs.outputs[key] - centre if self.runs else 0 * centre, self.spread[key]
             if task.stochastic:
@@ -135,7 +140,7 @@ class Check:
             self.error = errors[largest := max(self.used, key=errors.__getitem__)]
             meaning = f"In posterior sds of {largest}. A larger error would blur or shift the result. {more}"
             self.diagnostics.append(Diagnostic(f"error of the surrogate of {name}", self.error, 0.5, meaning))
-        self.settled &= surprises[worst] <= 1.4 and self.error <= (AIM_WITH_CHANCE if task.stochastic else AIM)
+        self.settled &= surprises[worst] <= 1.4 and self.error <= (AIM_WITH_CHANCE if self.noisy else AIM)
         if self.runs:
             trainer.learned = trainer.learned.scored(trainer.learned.score(self.runs, self.tolerance, found))
 

@@ -23,8 +23,13 @@ def first_design(
     pilot: Mapping[str, Floats],
     belief: Belief | None,
     rng: np.random.Generator,
+    timescale: float | None = None,
 ) -> Design:
-    """A Sobol sequence. Each name follows its range, or else its draws in the `pilot`, or else its prior."""
+    """A Sobol sequence. Each name follows its range, or else its draws in the `pilot`, or else its prior.
+
+    Inputs take about the `timescale` to change, if there is one.
+    """
+    from scipy.ndimage import gaussian_filter1d
     from scipy.stats.qmc import Sobol
 
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # any count will do
@@ -52,7 +57,10 @@ def first_design(
     inputs = np.empty((count, len(task.inputs), slices))
     for index, name in enumerate(task.inputs):
         low, high = ranges.get(name) or _widened(pilot[name])
-        inputs[:, index] = low + (high - low) * _courses(count, slices, rng)
+        shares = _courses(count, slices, rng)
+        if timescale and task.clock:
+            shares = gaussian_filter1d(shares, timescale / 3 / task.clock.step, mode="nearest")
+        inputs[:, index] = _between(low, high, shares, 10 if name in ranges else np.inf)
         if name in pilot:
             near = pilot[name].reshape(-1, slices)[rng.integers(len(pilot[name]), size=count)]
             near = near + (high - low) * 0.4 * rng.random((count, 1)) * (_courses(count, slices, rng) - 0.5)
@@ -85,8 +93,9 @@ def _spread(values: Floats, logarithmic: bool, support: tuple[float, float] | No
     return np.where((moved > low) & (moved < high), moved, values)
 
 
-def _between(low: float, high: float, shares: Floats) -> Floats:
-    return low * (high / low) ** shares if low > 0 and high > 100 * low else low + (high - low) * shares
+def _between(low: float, high: float, shares: Floats, wide: float = 100) -> Floats:
+    """Evenly, but on a logarithmic scale if their ratio is `wide`."""
+    return low * (high / low) ** shares if low > 0 and high / low >= wide else low + (high - low) * shares
 
 
 def _widened(values: Floats) -> tuple[float, float]:

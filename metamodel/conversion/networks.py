@@ -9,6 +9,7 @@ from metamodel.conversion.kind import Belief
 from metamodel.conversion.task import Task
 from metamodel.errors import InputError, at
 from metamodel.formulas import Call, Formula, Name, Number, Source, tabulated
+from metamodel.input_models.parts import PHYSICAL
 from metamodel.input_models.signal import Floats, as_signal
 from metamodel.networks import Fitted, Inner, Variable
 
@@ -49,8 +50,9 @@ class Part:
         for name, variable in outputs.items():
             if name in variables:
                 raise InputError(f"{name} is an output of {model.name}, but also goes into it. Rename the output.")
-            described = None if isinstance(variable, Inner) else model.available[name]
-            variables[name] = variable.replace(unit=described.unit, doc=described.doc) if described else variable
+            described = {} if isinstance(variable, Inner) else dict(model.available[name])
+            stated = {key: described[key] for key in PHYSICAL & described.keys()}
+            variables[name] = variable.replace(**stated) if stated else variable
         if not variables:
             raise InputError(f"{model.name} has no outputs and no free parameters, so nothing of it can be coupled.")
         terms = {"calibration": self.belief.log_likelihood()} if self.belief else {}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import zipfile
 import zlib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -19,6 +20,7 @@ from metamodel.conversion.networks import own_course
 from metamodel.conversion.task import Runs, Task
 from metamodel.errors import InputError
 from metamodel.files.atomic import replacing
+from metamodel.input_models.parts import PHYSICAL
 from metamodel.input_models.simulator import Simulator
 from metamodel.networks import Clock
 from metamodel.spec import File
@@ -27,7 +29,7 @@ if TYPE_CHECKING:
     from metamodel.conversion.surrogate import Surrogate
 
 FORMAT = 1
-_SETTINGS = {"using", "runs", "seconds", "ranges", "tolerance", "seed"}
+_SETTINGS = {"using", "runs", "seconds", "ranges", "timescale", "tolerance", "seed"}
 
 
 class Saved(NamedTuple):
@@ -49,7 +51,10 @@ def write(surrogate: Surrogate, learned: Learned | None, path: str | Path) -> No
             declared |= (
                 {"values": dict(zip(task.clock.times, course, strict=True))} if task.clock else {"value": course[0]}
             )
-    outputs = {name: {"unit": model.available[name].unit, "doc": model.available[name].doc} for name in task.outputs}
+    outputs = {
+        name: model.available[name].model_dump(mode="json", include=PHYSICAL, exclude_none=True)
+        for name in task.outputs
+    }
     about = {
         "format": FORMAT,
         "model": {"name": model.name, "doc": model.doc, "time_unit": model.time_unit}
@@ -62,15 +67,32 @@ def write(surrogate: Surrogate, learned: Learned | None, path: str | Path) -> No
         "method": learned and learned.method,
         "scores": learned and learned.scores,
     }
-    groups = {"belief": surrogate.belief.state() if surrogate.belief else {}}
-    if learned:
-        runs = {"parameters": learned.runs.parameters, "inputs": learned.runs.inputs, "focus": learned.runs.focus}
-        groups |= {"state": learned.state, "runs": runs, "outputs": learned.runs.outputs}
-    arrays: dict[str, Any] = {
-        f"{group}/{key}": own for group, entries in groups.items() for key, own in entries.items()
-    }
+    arrays = _flat(belief=surrogate.belief.state() if surrogate.belief else {}) | (
+        arrays_of(learned) if learned else {}
+    )
     with replacing(path) as stream:
         np.savez_compressed(stream, allow_pickle=False, about=json.dumps(about), **arrays)
+
+
+def arrays_of(learned: Learned) -> dict[str, Any]:
+    """Its state and its runs."""
+    runs = {"parameters": learned.runs.parameters, "inputs": learned.runs.inputs, "focus": learned.runs.focus}
+    return _flat(state=learned.state, runs=runs, outputs=learned.runs.outputs)
+
+
+def learned_from(task: Task, about: Mapping[str, Any], arrays: Mapping[str, Any]) -> Learned:
+    """The inverse of `arrays_of`, given the ``method`` and the ``scores``."""
+    runs = Runs(outputs=_group(arrays, "outputs"), **_group(arrays, "runs"))
+    scores = {key: Score(*own) for key, own in about["scores"].items()}
+    return Learned(task.over(runs), runs, about["method"], _group(arrays, "state"), scores)
+
+
+def _flat(**groups: Mapping[str, Any]) -> dict[str, Any]:
+    return {f"{group}/{key}": own for group, entries in groups.items() for key, own in entries.items()}
+
+
+def _group(arrays: Mapping[str, Any], name: str) -> dict[str, Any]:
+    return {key.partition("/")[2]: own for key, own in arrays.items() if key.startswith(f"{name}/")}
 
 
 def read(path: str | Path, name: str | None, model: Simulator | None) -> Saved:
@@ -88,25 +110,18 @@ def read(path: str | Path, name: str | None, model: Simulator | None) -> Saved:
     if version != FORMAT:
         raise InputError(f"{file} has format {version}, and this version reads {FORMAT}. Upgrade metamodel.")
 
-    def group(prefix: str) -> dict[str, Any]:
-        return {key.partition("/")[2]: own for key, own in arrays.items() if key.startswith(f"{prefix}/")}
-
     saved = Declared(**about["model"] | {"name": name or (model.name if model else about["model"]["name"])})
     if model is not None:
         _compare(model, saved, file)
     model = model._copy(name=saved.name) if model else saved
     clock = about["clock"] and Clock(**about["clock"])
     fields = about["settings"] | {"model": model, "time": clock, "outputs": tuple(saved.outputs)}
-    if state := group("belief"):
+    if state := _group(arrays, "belief"):
         fields["belief"] = plugins.load("beliefs", str(state["kind"]))(state)
     if not about["method"]:
         return Saved(fields, None)
     shape = (tuple(about["varied"]), tuple(saved.inputs), tuple(saved.outputs), frozenset(about["static"]))
-    runs = Runs(outputs=group("outputs"), **group("runs"))
-    scores = {key: Score(*own) for key, own in about["scores"].items()}
-    learned = Learned(
-        Task(model, clock, *shape, about["stochastic"]).over(runs), runs, about["method"], group("state"), scores
-    )
+    learned = learned_from(Task(model, clock, *shape, about["stochastic"]), about, arrays)
     if model is saved and not learned.kind.learned:
         raise InputError(f"{file} holds no equations, only how to solve them. Give its 'model' too.")
     return Saved(fields, learned)

@@ -58,6 +58,8 @@ class Surrogate(InputModel):
     seconds: Real | None = Field(default=None, gt=0)
     """Budgets for the runs of the model. The closed loop may spend as much again."""
     ranges: dict[str, tuple[Real, Real]] = Field(default_factory=dict)
+    timescale: Real | None = Field(default=None, gt=0)
+    """About how long an input takes to change, in the model's unit of time. By default it may jump."""
     time: Clock | None = None
     outputs: tuple[str, ...] | None = None
     tolerance: Real = Field(default=0.01, gt=0, lt=1)

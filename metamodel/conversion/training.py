@@ -11,6 +11,7 @@ from metamodel import plugins
 from metamodel.batches.workers import as_executor, cores, slots
 from metamodel.conversion.choice import candidates, choose, fitted, is_within
 from metamodel.conversion.design import first_design
+from metamodel.conversion.keeping import kept_fit
 from metamodel.conversion.learned import Learned, ranges
 from metamodel.conversion.networks import Part, own_course
 from metamodel.conversion.running import Runner, can_run, table_runs, with_half_step
@@ -90,11 +91,27 @@ class Trainer:
             self.run.spent += len(kept.runs)
             self._aim(kept.runs)
         else:
-            self.learned = self._first(pilot)
+            self.learned = self._first(pilot) if isinstance(self.task.model, TableModel) else self._cached(pilot)
             self.surrogate.learned.extend([] if pilot else [self.learned])
         self.rng = np.random.default_rng([self.surrogate.seed, 1])
         self._limit = self.run.spent + int(min(self.affordable, self.surrogate.runs or 8 * self.wanted))
         return self.learned
+
+    def _cached(self, pilot: Mapping[str, Floats]) -> Learned:
+        own, methods = self.surrogate, candidates(self.task, self.surrogate.using)
+        budget = own.runs, min(own.runs or self.wanted, self.affordable)
+        settings = (
+            own.ranges,
+            own.timescale,
+            own.tolerance,
+            own.seed,
+            budget,
+            dict(pilot),
+            own.belief and own.belief.draw(2, np.random.default_rng(0)),
+        )
+        learned = kept_fit(self.task, methods, settings, self.run, lambda: self._first(pilot))
+        self._aim(learned.runs)
+        return learned
 
     def _first(self, pilot: Mapping[str, Floats]) -> Learned:
         task, methods = self.task, candidates(self.task, self.surrogate.using)
@@ -129,7 +146,7 @@ class Trainer:
                     f"with ranges={{{name!r}: (low, high)}}."
                 )
             pilot = {**pilot, name: course[None]}
-        return first_design(task, count, own.ranges, pilot, own.belief, self.rng)
+        return first_design(task, count, own.ranges, pilot, own.belief, self.rng, own.timescale)
 
     def _design(self, count: int, pilot: Mapping[str, Floats], least: int) -> Runs:
         task = self.task

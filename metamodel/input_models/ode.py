@@ -11,13 +11,13 @@ from pydantic import BeforeValidator, Field, model_validator
 from metamodel.errors import InputError, Place, at, unknown
 from metamodel.formulas import Call, Formula, Name, Number, names, quantities
 from metamodel.input_models.ode_base import OdeModel
-from metamodel.input_models.parts import Described, OutputField, shorthand
+from metamodel.input_models.parts import Described, OutputField, Physical, shorthand
 from metamodel.input_models.reaction import ReactionField
 from metamodel.ode.equations import Equations, Jump
 from metamodel.spec import Expression, Label, Real, Spec
 
 
-class State(Described):
+class State(Physical):
     """A state, with its `initial` value and its `rate` of change. Reactions add to that rate.
 
     A number or formula stands for ``State(initial)``.

@@ -77,7 +77,18 @@ class Input(Described):
         return self
 
 
-class Output(Described):
+class Physical(Described):
+    """Something that a run gives. In a metamodel it has this physical range and molar mass, as a `Variable` does."""
+
+    lower: Real | None = None
+    upper: Real | None = None
+    molar_mass: Expression | None = None
+
+
+PHYSICAL = set(Physical.model_fields)
+
+
+class Output(Physical):
     """A result of a run. Kinds that are written as equations give it a `formula`; text alone stands for that."""
 
     positional = ("formula",)

@@ -1,4 +1,4 @@
-"""A proposal for importance sampling: a Student's t around each mode, shaped by the curvature there."""
+"""A proposal for importance sampling: a Student's t around each mode, shaped by the curvature and skew there."""
 
 import math
 from typing import NamedTuple
@@ -18,6 +18,8 @@ NEAR = 0.05
 FLATTEST = 0.5
 """The least curvature in any direction, where the prior's is 1."""
 FREEDOM = 8
+"""Or the number of dimensions, if that is more: in many, a heavier tail wastes most of the draws."""
+PROBES, STRETCHES = np.array([1.0, 2.0, 3.0]), (0.5, 3.0)
 BETWEEN = 0.2
 """The share of draws that span all the modes. No weight would reveal mass between them that is never proposed."""
 
@@ -28,9 +30,13 @@ class Mode(NamedTuple):
     """Of the covariance."""
     height: float
 
+    def scores(self, points: Floats) -> Floats:
+        """In sds, along each column of the root."""
+        return np.asarray((points - self.centre) @ np.linalg.inv(self.root).T)
+
     def distance(self, points: Floats) -> Floats:
         """Squared, in sds."""
-        return np.asarray(np.square((points - self.centre) @ np.linalg.inv(self.root).T).sum(axis=-1))
+        return np.asarray(np.square(self.scores(points)).sum(axis=-1))
 
 
 class Modes:
@@ -61,23 +67,45 @@ class Modes:
             self._parts.append(_spanning(self.modes))
             self._shares = np.append((1 - BETWEEN) * self._shares, BETWEEN)
         self._logs = np.array([np.linalg.slogdet(part.root)[1] for part in self._parts])
+        self._freedom = max(FREEDOM, size := len(density.space))
+        self._stretches = np.ones((len(self._parts), 2, size))
+        for index, mode in enumerate(self.modes):
+            self._stretches[index] = _stretches(density, mode)
+        self._logs = self._logs + np.log(self._stretches.mean(axis=1)).sum(axis=1)
 
     def _explains(self, point: Floats, height: float) -> bool:
         return any(mode.distance(point) < 4 + 4 * max(0, mode.height - height) for mode in self.modes)
 
     def draw(self, count: int, rng: np.random.Generator) -> Floats:
         chosen, size = rng.choice(len(self._parts), count, p=self._shares), len(self.modes[0].centre)
-        points = rng.standard_normal((count, size)) * np.sqrt(FREEDOM / rng.chisquare(FREEDOM, (count, 1)))
+        points = abs(rng.standard_normal((count, size))) / np.sqrt(
+            rng.chisquare(self._freedom, (count, 1)) / self._freedom
+        )
+        up, down = self._stretches[chosen].swapaxes(0, 1)
+        points *= np.where(rng.random(points.shape) * (up + down) < up, up, -down)
         for index, mode in enumerate(self._parts):
             points[chosen == index] = mode.centre + points[chosen == index] @ mode.root.T
         return points
 
     def log_density(self, points: Floats) -> Floats:
-        size = points.shape[1]
-        power = (FREEDOM + size) / 2
-        level = math.lgamma(power) - math.lgamma(FREEDOM / 2) - size * math.log(FREEDOM * math.pi) / 2
-        falls = np.transpose([power * np.log1p(mode.distance(points) / FREEDOM) for mode in self._parts])
+        size, freedom = points.shape[1], self._freedom
+        power = (freedom + size) / 2
+        level = math.lgamma(power) - math.lgamma(freedom / 2) - size * math.log(freedom * math.pi) / 2
+        scores = np.stack([mode.scores(points) for mode in self._parts], axis=1)
+        squares = np.square(scores / np.where(scores > 0, self._stretches[:, 0], self._stretches[:, 1])).sum(axis=2)
+        falls = power * np.log1p(squares / freedom)
         return np.asarray(level + logsumexp(np.log(self._shares) - self._logs - falls, axis=1))
+
+
+@quietly
+def _stretches(density: Density, mode: Mode) -> Floats:
+    """Up and down each axis, how much further the density reaches than its curvature says (Geweke, Econometrica 57:1317)."""
+    steps = np.array([PROBES, -PROBES])[..., None, None] * mode.root.T
+    heights = np.add(*density.log_posterior(mode.centre + steps.reshape(-1, len(mode.centre))))
+    falls = (mode.height - np.nan_to_num(heights, nan=-np.inf)).reshape(steps.shape[:-1])
+    # A curved ridge leaves every straight axis, so only one-sided falls narrow the proposal.
+    found = (PROBES[:, None] / np.sqrt(2 * falls.clip(min=1e-9))).max(axis=1)
+    return np.asarray((found / found.max(axis=0).clip(1e-9, 1)).clip(*STRETCHES))
 
 
 def _spanning(modes: list[Mode]) -> Mode:
@@ -108,7 +136,8 @@ def _polished(density: Density, centre: Floats) -> Mode | None:
         slope, root = (up - down)[:size] @ inverse, axes / np.sqrt(np.maximum(abs(values), FLATTEST))
         trials = centre + np.outer([0, 0.1, 0.3, 1], slope @ root @ root.T)
         reached = np.add(*density.log_posterior(trials))
-        found = Mode(centre := trials[reached.argmax()], root, float(reached.max()))
+        # The symmetric root keeps each axis nearest to one parameter, whose skew is then its own.
+        found = Mode(centre := trials[reached.argmax()], root @ axes.T, float(reached.max()))
         if reached.max() - heights[0] < 0.05 and (abs(np.log(np.linalg.svdvals(inverse @ root))) < 0.5).all():
             break
     return found

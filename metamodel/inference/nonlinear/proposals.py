@@ -89,7 +89,9 @@ def linearised(density: Density, count: int, rng: np.random.Generator) -> Points
             return None
         if _least_effective(points, softmax(logs)) >= ENOUGH * count and not failure_of(checks(logs, "parameters")):
             break
-        if share(logs[-size:]) < EXCELLENT:
+        # In many dimensions, a mixture that is fitted to few draws is worse than the curvature at the mode.
+        early = share(logs) > 2 * USABLE and share(logs) * len(logs) < len(target.space) ** 2
+        if share(logs[-size:]) < EXCELLENT and not early:
             # Without their largest weights the draws are more varied. Those from the modes keep a light one covered.
             weights = np.exp(np.minimum(logs - np.sort(logs[logs > -np.inf])[-15:][0], 0))
             kept = int(np.clip(effective(weights), 100, 2000))

@@ -1,0 +1,84 @@
+"""One metamodel of six running models of insulin secretion, from the receptor to the whole body."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from inputs.affinity import Affinity
+from inputs.beta_cell import Subject, coupled
+from inputs.plasma import read_glucose, read_insulin
+from metamodel import InputError, Metamodel, Posterior, Study
+from metamodel.extending import File, Real, at
+from metamodel.report import Figure, Section
+
+SHOWN = {
+    "postprandial.G": "Plasma glucose.",
+    "postprandial.I": "Plasma insulin.",
+    "ref.activity": "Activity of the GLP-1 receptor.",
+    "signaling.Ca": "Calcium in the cell.",
+    "vesicle.S": "Secretion by one cell.",
+    "pancreas.Spa": "Secretion by the pancreas.",
+}
+ASSAYS = {"postprandial.G": "5 %", "postprandial.I": "15 %", "signaling.Ca": "20 %", "vesicle.S": "30 %"}
+"""What could be measured, and how well."""
+
+type Positive = Annotated[Real, Field(gt=0)]
+
+
+class BetaCell(Study):
+    """Insulin secretion after a meal: six running models, from the GLP-1 receptor to the whole body."""
+
+    subject: Subject = "healthy"
+    meal: Annotated[Real, Field(ge=0, le=150)] = 78
+    """Grams of glucose. With 0 the subject fasts."""
+    glp1: Annotated[Real, Field(ge=12.5, le=1e5)] | None = None
+    """A steady level in pM. By default it follows the meal."""
+    kd: str | None = None
+    """An agonist's measured Kd, as in ``0.1 nM``."""
+    structure: File | None = None
+    """Or else its complex with the receptor."""
+    chains: str | None = None
+    dose: Positive = 100
+    """The agonist's level in pM."""
+    glucose: File | None = None
+    insulin: File | None = None
+    """Tables of measurements in plasma, by time after the meal."""
+    glucose_sd: Positive = 0.05
+    insulin_sd: Positive = 0.15
+    """Their relative errors."""
+
+    @model_validator(mode="after")
+    def _one_agonist(self) -> Self:
+        if self.kd and self.structure:
+            raise InputError("an agonist is given by its kd or by its structure, not both. Leave one out.")
+        if self.chains and not self.structure:
+            raise InputError("these are the chains of an agonist's complex. Give its structure too.", ("chains",))
+        if "dose" in self.model_fields_set and not (self.kd or self.structure):
+            raise InputError("this is the level of an agonist. Give its kd or its structure too.", ("dose",))
+        return self
+
+    def _agonist(self) -> Affinity | None:
+        if self.structure:
+            return Affinity("agonist", structure=self.structure, chains=self.chains)
+        return Affinity("agonist", Kd=self.kd, sd_log10=0.3) if self.kd else None
+
+    def metamodel(self) -> Metamodel:
+        measured = []
+        if self.glucose:
+            with at("glucose"):
+                measured.append(("postprandial.G", "glucose", read_glucose(self.glucose), self.glucose_sd))
+        if self.insulin:
+            with at("insulin"):
+                measured.append(("postprandial.I", "insulin", read_insulin(self.insulin), self.insulin_sd))
+        last = max([240, *(data.times.max() for _, _, data, _ in measured if data.times is not None)])
+        scenario = {"meal": self.meal, "glp1": self.glp1, "dose": self.dose}
+        joint = coupled(self.subject, agonist=self._agonist(), minutes=last, **scenario)
+        for variable, name, data, sd in measured:
+            noise = {"sd": sd, "noise": "log-normal"} if data.sd is None else {}
+            joint = joint.observe(variable, data, name=f"measured {name}", **noise)
+        return joint
+
+    def sections(self, posterior: Posterior) -> list[Section]:
+        figures = [Figure.of_variable(f"course-{name}", caption, posterior, name) for name, caption in SHOWN.items()]
+        text = "These models were not built to agree, and the couplers only illustrate the method."
+        return [Section("From the receptor to the body", text, figures), posterior.measure_next(ASSAYS).section()]
