@@ -155,6 +155,16 @@ def test_a_prior_that_is_off_in_a_nonlinear_metamodel():
     assert found == {"pool"}
 
 
+def test_data_that_drag_a_nonlinear_metamodel_far_are_named():
+    variables = {"k": Variable(prior=LogNormal(0.2, 0.3), role="parameter"), "x": Variable(mean="exp(-k*time)", sd=0)}
+    joint = Metamodel([Network("a", variables=variables)], time=Clock(count=21))
+    joint = joint.observe("a.x", list(np.exp(-0.2 * np.arange(21))), sd=0.01, name="course")
+    posterior = joint.observe("a.k", 0.6, sd=0.001, name="assay").infer()
+    assert "assay" not in {fault.part.name for fault in Search(run(posterior, 0.05)).causes[0].faults}
+    [conflict] = posterior.diagnose().conflicts
+    assert conflict.suspects[0].name == "assay"
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_the_suspects_do_not_depend_on_units(seed):
     one, other = (RandomMetamodel(seed, units).metamodel.infer() for units in (0, 1))

@@ -99,7 +99,7 @@ class Faults:
         if checks := [factor for factor in stated if factor.check]:
             yield self.freed(part, "it joins two different quantities", "removed", checks)
         drives = any(factor.target and not self.graph[factor.target].hidden for factor in stated)
-        yield self.freed(part, "it is wrong in no simple way", "wild" if drives else "removed", stated)
+        yield self.freed(part, "it is wrong in some other way", "wild" if drives else "removed", stated)
 
     def _of_model(self, part: Part, *, inside_too: bool = True) -> Iterator[Fault]:
         layout, graph = self.layout, self.graph
@@ -137,7 +137,7 @@ class Faults:
             own = [factor for factor in checks if factor.origin == check.origin]
             yield self.freed(part, f"its own account of {graph[name].local_name} is wrong", "removed", own)
         if layout.informs(everything := [*stated, *checks]):
-            yield self.freed(part, "it is wrong in no simple way", "wild", everything)
+            yield self.freed(part, "it is wrong in some other way", "wild", everything)
 
     def _of_parameters(self, part: Part, names: Sequence[str]) -> Iterator[Fault]:
         """A pool restates a model's prior, which is still that model's to answer for."""

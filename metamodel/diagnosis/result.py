@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from metamodel.conflicts.verdicts import tests_of
+from metamodel.diagnosis.bending import straightened
 from metamodel.diagnosis.layout import quoted
 from metamodel.diagnosis.search import Cause, Search
 from metamodel.diagnosis.sides import Meeting, Side, meeting
@@ -119,9 +120,11 @@ def diagnose(posterior: Posterior, level: float) -> Diagnosis:
         return Diagnosis((), level, failure=posterior.failure)
     if (key := (Diagnosis, level)) not in posterior.memo:
         search = Search(tests)
-        causes = sorted(search.causes, key=lambda cause: tests.failed.index(cause.rows[0]))
+        causes = sorted(straightened(search, posterior.fitted), key=lambda cause: tests.failed.index(cause.rows[0]))
         conflicts = tuple(_conflict(posterior, search, cause) for cause in causes)
-        unexplained = tuple(group.origin.label for group in search.unexplained)
+        unexplained = tuple(
+            group.origin.label for group in tests.failed if all(group not in cause.rows for cause in causes)
+        )
         untried = tuple(part.name for part in search.untried)
         posterior.memo[key] = Diagnosis(conflicts, level, unexplained, untried, posterior.failure)
     diagnosis: Diagnosis = posterior.memo[key]

@@ -61,7 +61,6 @@ class Search:
                 min(self.causes, key=lambda cause: self.trials.p(group, cause.others)).rows.append(group)
         self.causes = [cause for cause in self.causes if cause.rows]
         self.causes += [Cause(self._evident(group), chosen, [group], [group]) for group in plain]
-        self.unexplained = [group for group in failed if not any(group in cause.rows for cause in self.causes)]
 
     def _failing(self, faults: Collection[Fault]) -> list[Group]:
         return [group for group in self.watched if self.trials.p(group, faults) < self.tests.bar]
