@@ -26,7 +26,7 @@ GLP1_BINDING = Affinity("affinity", dG="-12.6 kcal/mol", doc="GLP-1 on its recep
 def surrogates(subject: Subject, grams: float, clock: Clock) -> list[Any]:
     """All but the affinity. The two that learn get ranges that hold in every scenario, so they learn only once."""
     body = getattr(postprandial, subject)().updated({"D": 1000 * grams})
-    cell = signaling.model().replace(equilibrate=True)
+    cell = signaling.model().updated({"settled": 1})
     granules = vesicle.model().updated({"dt": 2, "settled": 1})
     organ = pancreas.model(DIABETIC_PANCREAS if subject == "diabetic" else 1)
     traces = calcium.simulated_uptake(cells_per_cluster=2)[0].window(0, 40).min_max()
@@ -58,6 +58,7 @@ def _activity(glp1: str, agonist: Affinity | None, dose: float) -> dict[str, Var
     }
 
 
+SECRETION = Variable(mean="postprandial.S/postprandial.VI", sd=0, unit="pM/min", doc="the body's, into its plasma")
 _FROM_ATP = "signaling.beta*3.3[mM]"
 COUPLERS = [
     Drive("signaling.G", "0.5*postprandial.G", sd=0, name="glucose to signaling"),
@@ -75,7 +76,7 @@ COUPLERS = [
     Agree(f"signaling.kGLP1*{MEAL_PEAK}", _occupancy(f"{MEAL_PEAK}/ref.Kd"), sd=0.1, scale="log", name="same receptor"),
     Agree("signaling.Ca", "calcium.C", sd=0.3, scale="log", timescale="60 min", name="same calcium"),
     Agree("signaling.S", "vesicle.S", sd=0.3, scale="log", timescale="30 min", name="same cell"),
-    Agree("pancreas.Spa", "postprandial.S/postprandial.VI", sd=0.5, scale="log", timescale="60 min", name="same organ"),
+    Agree("pancreas.Spa", "ref.secretion", sd=0.5, scale="log", timescale="60 min", name="same organ"),
 ]
 
 
@@ -102,6 +103,6 @@ def coupled(
         name="beta-cell",
         doc=f"Insulin secretion in a {subject} subject, from the receptor to the whole body.",
         time=clock,
-        references=_activity(surge if glp1 is None else f"{glp1}[pM]", agonist, dose),
+        references=_activity(surge if glp1 is None else f"{glp1}[pM]", agonist, dose) | {"secretion": SECRETION},
         couplers=COUPLERS,
     )

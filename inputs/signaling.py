@@ -31,13 +31,13 @@ SD_LOG = dict.fromkeys(["alpha", "beta", "gamma", "delta", "epsilon"], 0.2)
 
 STATES = {
     "ATP": State(
-        initial=f"alpha*{RESTING_GLUCOSE}/(1 - kATP)",
+        initial=f"alpha*where(settled, G, {RESTING_GLUCOSE})/(1 - kATP)",
         rate="-log(kATP) * (alpha*G/(1 - kATP) - ATP)",
         unit="mM",
         doc="ATP in the cell",
     ),
     "cAMP": State(
-        initial=f"(beta*ATP + gamma*kGLP1*{BASAL_GLP1})/(1 - kcAMP)",
+        initial=f"(beta*ATP + gamma*kGLP1*where(settled, GLP1, {BASAL_GLP1}))/(1 - kcAMP)",
         rate="-log(kcAMP) * ((beta*ATP + gamma*GLP1R)/(1 - kcAMP) - cAMP)",
         unit="mM",
         doc="cAMP in the cell",
@@ -59,6 +59,7 @@ def model() -> Ode:
         value = SIGNALING.constants[name]
         prior = LogNormal(value, SD_LOG[name]) if name in SD_LOG else None
         parameters[name] = Parameter(value, prior=prior, unit=unit, doc=doc)
+    parameters["settled"] = Parameter(0, doc="1 if the cell has settled to its first inputs, 0 if it starts at rest")
     return Ode(
         "signaling",
         doc=SIGNALING.doc,

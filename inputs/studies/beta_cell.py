@@ -9,16 +9,8 @@ from inputs.beta_cell import Subject, coupled
 from inputs.plasma import read_glucose, read_insulin
 from metamodel import InputError, Metamodel, Posterior, Study
 from metamodel.extending import File, Real, at
-from metamodel.report import Figure, Section
+from metamodel.report import Section
 
-SHOWN = {
-    "postprandial.G": "Plasma glucose.",
-    "postprandial.I": "Plasma insulin.",
-    "ref.activity": "Activity of the GLP-1 receptor.",
-    "signaling.Ca": "Calcium in the cell.",
-    "vesicle.S": "Secretion by one cell.",
-    "pancreas.Spa": "Secretion by the pancreas.",
-}
 ASSAYS = {"postprandial.G": "5 %", "postprandial.I": "15 %", "signaling.Ca": "20 %", "vesicle.S": "30 %"}
 """What could be measured, and how well."""
 
@@ -79,6 +71,4 @@ class BetaCell(Study):
         return joint
 
     def sections(self, posterior: Posterior) -> list[Section]:
-        figures = [Figure.of_variable(f"course-{name}", caption, posterior, name) for name, caption in SHOWN.items()]
-        text = "These models were not built to agree, and the couplers only illustrate the method."
-        return [Section("From the receptor to the body", text, figures), posterior.measure_next(ASSAYS).section()]
+        return [posterior.measure_next(ASSAYS).section()]

@@ -27,6 +27,8 @@ CLEAR_EFFECT = 1e-6
 """How far a shift of one sd in a row must move the surprises, to show that the row is testable."""
 ROUNDING = 1e-11
 """The rounding error of that move for each unit of strain, with a wide margin."""
+COSTLY, MOST_SHIFTS, MOST_EFFECTS = 1_000_000, 256, 200_000
+"""From so many gains on, a group's rows may be shifted one by one: so many rows, and so many times the surprises."""
 
 
 @dataclass(frozen=True)
@@ -68,15 +70,38 @@ def _is_one_testable_row(whole: Factorisation, bands: list[slice], offsets: Floa
         return False
     size = np.linalg.norm(_effect(whole, bands[0])) * whole.noise[bands[0].start]
     # The test multiplies the effect's rounding error by the surprises, which a conflict elsewhere makes large.
-    rounding = ROUNDING * whole.strain * (1 + np.linalg.norm(whole.surprises(offsets)))
+    rounding = ROUNDING * whole.surprise_strain * (1 + np.linalg.norm(whole.surprises(offsets)))
     return bool(size > CLEAR_EFFECT and size > rounding)
 
 
-class _Test:
-    """`rest` is the graph without the group. A testable group of one row needs none."""
+def cheap_shifts(whole: Factorisation) -> int:
+    """How many rows it is cheaper to shift, with a pass over the means for each, than to remove."""
+    gains = int(whole.plan.first_gain[-1])
+    affordable = 10 * gains // (whole.rows.count + whole.rows.entries)
+    return min(affordable, MOST_SHIFTS, MOST_EFFECTS // max(1, whole.freedom)) if gains > COSTLY else 0
 
-    def __init__(self, whole: Factorisation, rest: Factorisation | None, bands: list[slice]) -> None:
-        self.whole, self.rest, self.freedom = whole, rest, whole.freedom - rest.freedom if rest else 1
+
+def _every_shift(whole: Factorisation, bands: list[slice]) -> Floats | None:
+    """A basis of all that shifts of the rows do to the surprises, if that is cheap.
+
+    With flat priors or repeated exact observations it could not be told from rounding error.
+    """
+    rows = np.r_[*bands]
+    if len(rows) > cheap_shifts(whole) or whole.repeats_itself or np.isinf(whole.sds).any() or not whole.strain < 1e6:
+        return None
+    shifts = np.zeros((len(rows), whole.rows.count))
+    shifts[np.arange(len(rows)), rows] = np.where(whole.noise[rows].all(), whole.noise[rows], 1.0)
+    basis, spread, _ = np.linalg.svd(whole.surprises(shifts).T, full_matrices=False)
+    return np.asarray(basis[:, spread > 1e-8 * spread.max(initial=0.0)])
+
+
+class _Test:
+    """`rest` is the graph without the group, or the basis of `_every_shift`. A testable group of one row needs none."""
+
+    def __init__(self, whole: Factorisation, rest: Factorisation | Floats | None, bands: list[slice]) -> None:
+        self.whole, self.rest, self.freedom = whole, rest, 1
+        if rest is not None:
+            self.freedom = whole.freedom - rest.freedom if isinstance(rest, Factorisation) else rest.shape[1]
         directions = []
         for rows in bands:
             effect = _effect(whole, rows)
@@ -93,6 +118,8 @@ class _Test:
         bias = np.square(surprises @ self.biases).sum(-1)
         if self.rest is None:
             return bias, bias
+        if not isinstance(self.rest, Factorisation):
+            return np.square(surprises @ self.rest).sum(-1), bias
         misfit = np.square(surprises).sum(-1) - np.square(self.rest.surprises(offsets)).sum(-1)
         return np.maximum(0.0, misfit), bias
 
@@ -137,6 +164,8 @@ class Bench:
             return None
         elif _is_one_testable_row(whole, bands, self.offsets):
             return _Test(whole, None, bands)
+        elif (shifts := _every_shift(whole, bands)) is not None:
+            return _Test(whole, shifts, bands) if shifts.shape[1] else None
         else:
             rest = self._without(whole, group.factors)
         return _Test(whole, rest, bands) if whole.freedom > rest.freedom else None

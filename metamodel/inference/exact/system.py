@@ -172,6 +172,12 @@ class Factorisation:
         return strain(self._roots)
 
     @cached_property
+    def surprise_strain(self) -> float:
+        """The same among the observations alone, which multiplies the rounding errors of `surprises`."""
+        ratios = self._roots.scales[self._regular] / abs(self._roots.pivots[self._regular])
+        return float(ratios.max(initial=1.0))
+
+    @cached_property
     def noise(self) -> Floats:
         """The sds, with 0 for rows that have no distribution."""
         return np.where(np.isinf(self.sds), 0.0, self.sds)

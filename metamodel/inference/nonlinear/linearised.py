@@ -22,6 +22,7 @@ from metamodel.inference.baselines import drawn_alone
 from metamodel.inference.marginals import Floats, quietly
 from metamodel.inference.nonlinear.conditional import Conditional
 from metamodel.inference.nonlinear.point import Point
+from metamodel.inference.nonlinear.program import is_noisy
 from metamodel.inference.nonlinear.proposals import Sampled
 from metamodel.inference.nonlinear.solution import drawn_series
 from metamodel.inference.nonlinear.sources import Results, computed_terms
@@ -73,6 +74,13 @@ def _is_linear(graph: Graph, factor: Factor) -> bool:
         return False
 
 
+def _is_derived(graph: Graph, factor: Factor) -> bool:
+    """Whether it gives a model's working value that static variables alone decide."""
+    own, read = graph.series[str(factor.target)], (graph.series.get(symbol.name) for symbol in factor.reads)
+    static = not own.clock and not any(series and series.clock for series in read)
+    return static and own.hidden and factor.origin.kind == "model" and not is_noisy(factor)
+
+
 def _likeliest(start: Point) -> Floats:
     """Climb from a draw of the shown static variables, and complete that with the likeliest values of all the rest."""
     graph, conditional, values = start.graph, Conditional(start.graph), {}
@@ -113,13 +121,25 @@ class _Maker:
     def __init__(self, point: Point, original: Graph) -> None:
         self.point, self.graph, self.original = point, point.graph, original
         self.numbers: dict[str, Any] = {}
+        self.derived = {Name(f.target): f for f in self.graph.factors if f.target and _is_derived(self.graph, f)}
+        self._behind: dict[Name, dict[Name, Floats]] = {}
+
+    def _direct(self, slopes: Mapping[Name, Floats]) -> dict[Name, Floats]:
+        """In place of derived values, what they follow from. The exact engine then carries far fewer."""
+        found: dict[Name, Floats] = {}
+        for symbol, slope in slopes.items():
+            if (factor := self.derived.get(symbol)) and symbol not in self._behind:
+                self._behind[symbol] = self._direct(self.point.tangent(factor, factor.mean)[1])
+            for root, inner in self._behind.get(symbol, {symbol: 1.0}).items():
+                found[root] = found.get(root, 0.0) + np.nan_to_num(slope * inner, posinf=0, neginf=0)
+        return found
 
     def factors(self, factor: Factor) -> Iterator[Factor]:
         if factor.noise == "term":
             yield from self._calibration(factor) if factor.origin.kind == "model" else ()
         elif factor.target and (factor.prior or self._terms(factor)):
             yield self._prior(factor)
-        elif factor.sd == FLAT or _is_linear(self.graph, factor):
+        elif factor.sd == FLAT or (_is_linear(self.graph, factor) and self.derived.keys().isdisjoint(factor.reads)):
             yield factor
         elif factor.power > 0:
             yield self._tangent(factor)
@@ -131,6 +151,7 @@ class _Maker:
 
     def _tangent(self, factor: Factor) -> Factor:
         (mean, slopes), sd = self.point.tangent(factor, factor.mean), self.point.sd(factor)
+        slopes = self._direct(slopes)
         values = np.zeros(len(mean)) if factor.values is None else factor.values
         if factor.target:
             return self._linear(factor, slopes, mean + values, sd)

@@ -99,7 +99,7 @@ class Modes:
 
 @quietly
 def _stretches(density: Density, mode: Mode) -> Floats:
-    """Up and down each axis, how much further the density reaches than its curvature says (Geweke, Econometrica 57:1317)."""
+    """Up and down each axis, how far it reaches beyond what its curvature says: Geweke, Econometrica 57:1317."""
     steps = np.array([PROBES, -PROBES])[..., None, None] * mode.root.T
     heights = np.add(*density.log_posterior(mode.centre + steps.reshape(-1, len(mode.centre))))
     falls = (mode.height - np.nan_to_num(heights, nan=-np.inf)).reshape(steps.shape[:-1])
