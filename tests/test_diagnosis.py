@@ -13,7 +13,9 @@ from test_docs import ROOT, examples
 
 from couplers import Agree, Drive, Pool
 from metamodel import Clock, InputError, LogNormal, Metamodel, Network, Variable
+from metamodel.conflicts import bench
 from metamodel.conflicts.verdicts import tests_of as run
+from metamodel.diagnosis import faults
 from metamodel.diagnosis.search import MOST_CONFLICTS, MOST_SUSPECTS, Search
 from metamodel.report import Report
 
@@ -80,10 +82,22 @@ def test_the_tests_under_a_fault_are_those_of_a_refit(seed):
         assert search.trials.p(group, [removal]) == pytest.approx(expected[group.origin.label], rel=1e-5)
 
 
+def test_shifting_rows_is_removing_them(monkeypatch):
+    joint = planted(0, factor={"b": 1.2})
+    removed = joint.infer()
+    expected = removed.conflicts().set_index("source"), suspects(removed.diagnose())
+    for module in (bench, faults):
+        monkeypatch.setattr(module, "cheap_shifts", lambda whole: 100)
+    shifted = joint.infer()
+    for column in ("statistic", "freedom"):
+        assert dict(shifted.conflicts().set_index("source")[column]) == pytest.approx(dict(expected[0][column]))
+    assert suspects(shifted.diagnose()) == expected[1]
+
+
 @pytest.mark.parametrize("case", list(CASES)[1:])
 def test_a_planted_fault_is_named(case):
-    faults, causes = CASES[case]
-    found = [suspects(planted(seed, **faults).infer().diagnose()) for seed in range(5)]
+    sizes, causes = CASES[case]
+    found = [suspects(planted(seed, **sizes).infer().diagnose()) for seed in range(5)]
     right = [sets for sets in found if len(sets) == len(causes) and set(causes) <= set().union(*sets)]
     assert len(right) >= 4
     assert sum(set().union(*sets) & set("abc") <= set(causes) for sets in right) >= 3

@@ -87,7 +87,12 @@ def _every_shift(whole: Factorisation, bands: list[slice]) -> Floats | None:
     With flat priors or repeated exact observations it could not be told from rounding error.
     """
     rows = np.r_[*bands]
-    if len(rows) > cheap_shifts(whole) or whole.repeats_itself or np.isinf(whole.sds).any() or not whole.strain < 1e6:
+    if (
+        len(rows) > cheap_shifts(whole)
+        or whole.repeats_itself
+        or np.isinf(whole.sds).any()
+        or whole.surprise_strain > 1e6
+    ):
         return None
     shifts = np.zeros((len(rows), whole.rows.count))
     shifts[np.arange(len(rows)), rows] = np.where(whole.noise[rows].all(), whole.noise[rows], 1.0)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csc_array, diags_array, hstack
 
+from metamodel.conflicts.bench import cheap_shifts
 from metamodel.diagnosis.layout import Layout, Part
 from metamodel.graph import Factor, Series
 from metamodel.graph.factor import FLAT
@@ -16,7 +17,7 @@ from metamodel.inference.labels import all_nodes
 from metamodel.inference.marginals import Floats, quietly
 
 FEW_ROWS = 16
-"""To free so many rows, a free shift of each is cheaper than a factorisation without them."""
+"""To free so many rows, a free shift of each is cheaper than a factorisation without them in any graph."""
 MOST_VARIABLES = 12
 """Of a model's parameters, outputs, inputs and equations: how many of each are tried one by one."""
 LARGE, ROUNDS = 0.1, 3
@@ -73,7 +74,7 @@ class Faults:
 
     def freed(self, part: Part, how: str, form: Form, factors: Sequence[Factor]) -> Fault:
         """The fault in which these factors say nothing."""
-        if len(rows := self.layout.rows(factors)) > FEW_ROWS:
+        if len(rows := self.layout.rows(factors)) > max(FEW_ROWS, cheap_shifts(self.layout.whole)):
             return Fault(part, how, form, frozenset(factors))
         return Fault(part, how, form, biases=self._selection(rows))
 

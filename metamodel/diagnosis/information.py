@@ -48,7 +48,7 @@ def information(posterior: Posterior, sources: str | Iterable[str] | None, time:
     driven = any(name in graph.series for name in read)
     parts = [part for part in layout.factors if part.kind in ("model", "data set")]
     parts, left_out = variants.chosen(
-        "model or data set", parts, sources, 1, lambda part: driven or layout.informs(layout.removed_with(part))
+        "model or data set", parts, sources, 2, lambda part: driven or layout.informs(layout.removed_with(part))
     )
     if not slices:
         return pd.DataFrame(columns=COLUMNS)

@@ -11,6 +11,7 @@ from metamodel.conflicts.groups import Group
 from metamodel.conflicts.verdicts import Tests, verdict_of
 from metamodel.diagnosis.layout import Layout, Part
 from metamodel.graph import Factor
+from metamodel.inference.exact import Factorisation
 from metamodel.inference.marginals import Floats
 
 
@@ -38,11 +39,20 @@ class Retests:
                 found.append(group)
         return sorted(found, key=lambda group: abs(np.log(max(1e-300, tests.outcomes[group].p_alone) / tests.bar)))
 
+    def factorised(self, part: Part, sds: Floats) -> Factorisation:
+        """The graph with the part's new `sds`. The tests that follow find it ready."""
+        new, graph = self._widened(part, sds), self.tests.graph
+        return Bench(
+            replace(graph, factors=tuple(new.get(f, f) for f in graph.factors), checks=()), self.tests.scenario
+        ).plain
+
+    def _widened(self, part: Part, sds: Floats) -> dict[Factor, Factor]:
+        own = {factor: sds[self.layout.bands[factor]] for factor in self.layout.factors[part]}
+        return {factor: replace(factor, sds=values) for factor, values in own.items() if np.isfinite(values).all()}
+
     def changed(self, part: Part, sds: Floats, groups: Sequence[Group]) -> Iterator[tuple[Group, str, float]]:
         """The groups that get another verdict, with that and their `p_alone`. Only the part's `sds` are new."""
-        tests, layout, graph = self.tests, self.layout, self.tests.graph
-        own = {factor: sds[layout.bands[factor]] for factor in layout.factors[part]}
-        new = {factor: replace(factor, sds=values) for factor, values in own.items() if np.isfinite(values).all()}
+        tests, graph, new = self.tests, self.tests.graph, self._widened(part, sds)
         checks = graph.checks if any(group.kind == "driver" for group in groups) else ()
         for check in (check for check in checks if check.origin.place[:2] == part.place):
             new[check] = replace(check, sds=self._of_check(check, sds))

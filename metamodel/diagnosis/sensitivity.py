@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from metamodel.conflicts.bench import cheap_shifts
 from metamodel.conflicts.groups import Group
 from metamodel.conflicts.verdicts import tests_of
 from metamodel.diagnosis.information import NOT_EXAMINED
@@ -58,7 +59,8 @@ def sensitivity(
     doubtful = {scale: retests.doubtful(scale) for scale in scales}
     for part, scale in progress(list(product(parts, scales)), "Changing each coupler's width"):
         sds = np.where(layout.mask(widths[part]), scale, 1.0) * layout.whole.sds
-        changed, retested = variants.solved(sds), _affordable(doubtful[scale], part, allowance)
+        changed = variants.solved(sds, retests.factorised(part, sds))
+        retested = _affordable(doubtful[scale], part, allowance, max(10, cheap_shifts(layout.whole)))
         found = [row for series in shown if (row := _moved(series, variants.base, changed))]
         for group, verdict, p in retests.changed(part, sds, retested):
             found.append({"quantity": group.origin.label, "kind": "verdict", "verdict": verdict, "p_alone": p})
@@ -109,8 +111,8 @@ def _moved(series: Series, base: Normals, changed: Normals) -> dict[str, Any]:
     return {"quantity": series.name, "kind": kind} | {key: values[worst] for key, values in columns.items()}
 
 
-def _affordable(groups: Sequence[Group], part: Part, allowance: float) -> list[Group]:
-    """The first that fit in so many factorisations, and the part's own. A test of one row needs none."""
-    costs = np.cumsum([1.0 if sum(len(f.positions) for f in group.factors) > 1 else 0.1 for group in groups])
-    within = costs <= max(allowance, FEWEST_TESTS - 1)
+def _affordable(groups: Sequence[Group], part: Part, allowance: float, cheap: int) -> list[Group]:
+    """The first that fit in so many factorisations, and the part's own. So many `cheap` rows cost as much as one."""
+    costs = np.cumsum([min(1, sum(len(f.positions) for f in group.factors) / cheap) for group in groups])
+    within = costs <= max(allowance, FEWEST_TESTS)
     return [group for group, fits in zip(groups, within, strict=True) if fits or group.origin.place[:2] == part.place]

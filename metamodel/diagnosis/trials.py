@@ -128,11 +128,8 @@ class Trials:
         if fault not in self._sizes:
             base = self._rest(self.ignored)
             effects = _moved(base.factorisation, biases)
-            norms, relative = np.linalg.norm(effects, axis=1), abs(biases.data) / self.layout.scales[biases.indices]
-            usual = [
-                np.median(own[own > 0]) if own.any() else np.inf for own in np.split(relative, biases.indptr[1:-1])
-            ]
-            self._sizes[fault] = 1 / np.where(norms > NO_EFFECT * np.array(usual), norms, np.inf)
+            norms = np.linalg.norm(effects, axis=1)
+            self._sizes[fault] = 1 / np.where(norms > NO_EFFECT * _usual(biases, self.layout.scales), norms, np.inf)
             base.effects[fault] = effects * self._sizes[fault][:, None]
         if fault not in rest.effects:
             rest.effects[fault] = _moved(rest.factorisation, biases) * self._sizes[fault][:, None]
@@ -141,3 +138,11 @@ class Trials:
 
 def _moved(factorisation: Factorisation, biases: csc_array) -> Floats:
     return np.nan_to_num(factorisation.surprises(biases.toarray("F").T), posinf=0, neginf=0)
+
+
+def _usual(biases: csc_array, scales: Floats) -> Floats:
+    """The size of each bias in the `scales` of its rows: the geometric mean over those that it shifts."""
+    entries, count = biases.tocoo(), biases.shape[1]
+    entries.eliminate_zeros()
+    logs = np.bincount(entries.col, np.log(abs(entries.data) / scales[entries.row]), count)
+    return np.asarray(np.exp(logs / np.maximum(1, np.bincount(entries.col, minlength=count))))

@@ -13,7 +13,7 @@ from metamodel.inference import Posterior
 from metamodel.inference.exact import Factorisation
 from metamodel.inference.marginals import Floats
 
-WORK, FEWEST = 40_000_000, 16
+WORK, FEWEST = 40_000_000, 32
 """By default an analysis factorises so many gains in all, about a second's work, but at least so many times."""
 
 
@@ -44,15 +44,15 @@ class Variants:
                     powers[layout.bands[factor]] = modules.power(modules.parts(factor.origin.variables), stage)
                 self._stages.append((stages == stage, powers))
         self.cost = len(self._stages) * int(layout.whole.plan.first_gain[-1] + 4 * layout.count)
-        self.base = self.solved(layout.whole.sds)
+        self.base = self.solved(layout.whole.sds, layout.whole)
 
-    def solved(self, sds: Floats) -> Normals:
-        """An infinite sd removes an observation, or gives a node a flat prior."""
+    def solved(self, sds: Floats, known: Factorisation | None = None) -> Normals:
+        """An infinite sd removes an observation, or gives a node a flat prior. One that is `known` has these sds."""
         whole, mean, sd = self.layout.whole, *np.full((2, self.graph.size), np.nan)
         for nodes, powers in self._stages:
             own = sds if powers is None else np.where(powers > 0, sds / np.sqrt(powers), np.inf)
             coefficients = np.where(np.isinf(own)[whole.rows.entry_row], 0.0, whole.coefficients)
-            rest = whole if own is whole.sds else Factorisation(whole.system, coefficients, own)
+            rest = known if known and powers is None else Factorisation(whole.system, coefficients, own)
             lost = self.layout.undetermined(rest)
             mean[nodes] = np.where(lost, np.nan, rest.solve(self.layout.offsets)[0])[nodes]
             sd[nodes] = np.where(lost, np.inf, rest.sd)[nodes]
