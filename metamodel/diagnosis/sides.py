@@ -130,8 +130,9 @@ def _at_worst(
         sd = float(np.hypot(np.linalg.norm(weights * rest.noise), claim.noise[worst.row]))
         bands = reading.natural(rows[key].to_numpy() + INTERVAL[:, None] * rows[f"{key}_sd"].to_numpy())
         course.update(zip((f"{prefix}value", f"{prefix}low", f"{prefix}high"), bands, strict=True))
-        behind = _behind(layout, weights)
-        sources = [*claim.sources, *(part for part in behind if part not in opposed)] or behind
+        # A side with no model of its own is named after those that tell the other side's model otherwise.
+        behind = _behind(layout, weights, () if claim.sources else opposed)
+        sources = [*claim.sources, *(part for part in behind if part not in opposed)]
         return Side(tuple(dict.fromkeys(sources)), *map(float, reading.natural(worst[key] + INTERVAL * sd)))
 
     one = side("one", "", reading.one, reading.other.sources)
@@ -143,11 +144,11 @@ def _at_worst(
     return Meeting(reading.variable, reading.unit or "", sides, *times, clock.unit or "", table)
 
 
-def _behind(layout: Layout, weights: Floats) -> list[Part]:
+def _behind(layout: Layout, weights: Floats, besides: Sequence[Part]) -> list[Part]:
     """The models and data sets that an estimate rests on, by their share of its variance."""
     # Exact data add nothing to a variance, and yet decide the estimate.
     squares = (weights * np.where(np.arange(layout.count) < layout.graph.size, layout.whole.noise, layout.scales)) ** 2
-    sources = (part for part in layout.factors if part.kind in ("model", "data set"))
+    sources = (part for part in layout.factors if part.kind in ("model", "data set") and part not in besides)
     shares = {part: float(squares[layout.rows(layout.factors[part])].sum()) for part in sources}
     least = max(SAY * sum(shares.values()), 1e-12 * squares.sum())
     return sorted((part for part in shares if shares[part] > least), key=lambda part: -shares[part])[:3]
