@@ -37,7 +37,7 @@ ASSAYS = {
 """The sd of the logarithm."""
 KD, KD_SD = "affinity.log10_Kd", 0.1
 FACTORS = {
-    "postprandial": ("postprandial.G", 1.5),
+    "postprandial": ("postprandial.G", 2.5),
     "signaling": ("signaling.Ca", 4),
     "vesicle": ("vesicle.S", 6),
     "pancreas": ("pancreas.Spa", 8),

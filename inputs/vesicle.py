@@ -90,6 +90,7 @@ def model() -> Function:
     return Function(
         name="vesicle",
         function=exocytosis,
+        threads=True,
         doc="Brownian dynamics of insulin granules: a reconstruction, not the published simulation.",
         parameters=parameters,
         inputs={

@@ -9,6 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from metamodel.conversion.kind import Kind, State
 from metamodel.conversion.task import Runs, Task
+from metamodel.formulas import Call
 from metamodel.input_models.signal import Floats
 from metamodel.networks import Variable
 from surrogates.dynamic_fit import fit_model
@@ -41,22 +42,31 @@ class Dynamic(Kind):
         names = [name for name in task.outputs if name not in task.static]
         focus = runs.focus if runs.focus.sum() >= FEWEST else np.ones(len(runs), dtype=bool)
         outputs = np.stack([runs.outputs[name] for name in names], axis=2)
+        knees = np.array([_knee(runs.outputs[name]) if task.stochastic else 0.0 for name in names])
+        allowed = np.array([tolerance.get(name, 0.0) for name in names])
+        for index in np.flatnonzero(knees):
+            allowed[index] /= knees[index] + np.median(outputs[..., index])
+            outputs[..., index] = np.log1p(outputs[..., index] / knees[index])
         centre, unit = _scales(outputs)[:2]
         scaled, offsets = (outputs - centre) / unit, (centre / unit).clip(-5, 5)
         state, given = _given(task, runs, scaled)
-        limits = np.minimum([tolerance.get(name, 0.0) for name in names] / unit, 10)
+        limits = np.minimum(allowed / unit, 10)
         examples = Examples(given, scaled + offsets, np.ones(len(runs)), offsets, limits, task.stochastic)
         shape = Shape(0, 0, given.shape[2], len(task.parameters) + 1, len(names))
         with threadpool_limits(1, "blas"):
-            model, trial, held = fit_model(examples, focus, shape, len(task.inputs), rng)
+            model, trial, held, control = fit_model(examples, focus, shape, len(task.inputs), rng)
 
         state |= {"shape": np.array(astuple(model.shape)), "weights": model.flat, "corrections": model.corrections}
-        state |= {"outputs": np.array([centre - offsets * unit, unit, offsets]), **vars(model.region)}
+        state |= {"outputs": np.array([centre - offsets * unit, unit, offsets]), "knees": knees, **vars(model.region)}
         state |= _starts(task, state, given[:, 0, -shape.fixed : -1], outputs[:, 0], model.residuals[:, 0] * unit)
         errors, rows = trial.residuals * unit, held
-        if task.stochastic:
-            # The mean moved this much when the last runs came, so it is in doubt by a known multiple of that.
-            errors = UNSEEN * (trial.residuals - model.residuals) * unit * np.sqrt(np.sum(~held) / np.sum(held))
+        if control:
+            # The mean moved when the last runs came, and is in doubt by a known multiple of what they caused. What
+            # training alone moves it by counts once.
+            errors = (trial.residuals - model.residuals) * unit
+            moved, anyway = (np.mean((trial.residuals - own.residuals)[focus] ** 2, (0, 1)) for own in (model, control))
+            share = np.minimum(anyway / (moved + 1e-300), 1)
+            errors *= UNSEEN * np.sqrt(share + (1 - share) * np.sum(~held) / np.sum(held))
             residuals, rows = model.residuals[focus] * unit, np.ones_like(held)
             # A fit takes up as much variance from its residuals as its error has.
             absorbed = np.mean(errors[focus] ** 2, axis=(0, 1)) / (np.mean(residuals**2, axis=(0, 1)) + 1e-300)
@@ -79,8 +89,19 @@ class Dynamic(Kind):
                 parts.append(chance(name, names[:index], state, mean))
             for inner, _ in parts:
                 variables |= inner
-            variables[name] = Variable(mean=sum((term for _, term in parts), mean), sd=0)
+            value = sum((term for _, term in parts), mean)
+            knee = float(state["knees"][index])
+            variables[name] = Variable(mean=knee * (Call("exp", (value,)) - 1) if knee else value, sd=0)
         return variables | (Emulator().variables(_static(task), within(state, "static")) if task.static else {})
+
+
+def _knee(values: Floats) -> float:
+    """The level above which a noisy output is learned by its logarithm, or 0 if it does not span a decade.
+
+    Otherwise the noise of its largest values would set the error of its smallest.
+    """
+    low, high = np.quantile(values, [0.01, 0.99])
+    return float(low / 3) if values.min() >= 0 and high > 10 * low else 0.0
 
 
 def _static(task: Task) -> Task:

@@ -87,8 +87,10 @@ def faded(correction: Any, beyond: Any) -> Any:
 
 def fit_model(
     examples: Examples, focus: Mask, shape: Shape, inputs: int, rng: np.random.Generator
-) -> tuple[Model, Model, Mask]:
+) -> tuple[Model, Model, Mask, Model | None]:
     """The model of all the runs, that of all but some, and which those are.
+
+    For noisy runs there is also a control, which had the last steps of training too, but without those runs.
 
     The model grows until the runs that are held out meet the tolerance, and a larger one must be clearly better.
     """
@@ -120,8 +122,13 @@ def fit_model(
     model, now = judged(further)
     if now <= excess:
         learner, trial = further, model
-    learner.train(weighted, 5, max(16_000, 2 * plan.sample), rng)
-    return _corrected(learner, examples, focus, inputs, trial.settings), trial, held
+
+    def finished(rows: Mask) -> Model:
+        own = replace(learner)
+        own.train(weighted[rows], 5, max(16_000, 2 * plan.sample), rng)
+        return _corrected(own, examples, focus & rows, inputs, trial.settings)
+
+    return finished(np.ones_like(held)), trial, held, finished(~held) if examples.noisy else None
 
 
 def _corrected(learner: Learner, examples: Examples, rows: Mask, inputs: int, choice: Mask | list[Setting]) -> Model:

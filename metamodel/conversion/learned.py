@@ -153,10 +153,11 @@ class Learned:
 
 
 def ranges(runs: Runs) -> dict[str, float]:
-    """Of each output, without its most extreme runs. That of a constant is its size."""
+    """Of each output, without its most extreme runs. That of a constant, up to rounding, is its size."""
     found = {}
     for name, values in runs.outputs.items():
         own = values.reshape(len(values), -1)
         spread = float(np.quantile(own.max(axis=1), 0.95) - np.quantile(own.min(axis=1), 0.05))
-        found[name] = spread or float(np.ptp(own)) or float(abs(own).max()) or 1.0
+        size = float(abs(own).max()) or 1.0
+        found[name] = next((one for one in (spread, float(np.ptp(own))) if one > 1e-11 * abs(own).min()), size)
     return found

@@ -33,7 +33,8 @@ class Function(Simulator):
 
     If it names them, it also gets ``times``, a NumPy generator ``rng``, and `inputs`, which it calls with a time.
     With `vectorised` it is called once, with an array over the runs for each parameter. `files` lists any that it
-    reads, so that kept runs are not used once they change.
+    reads, so that kept runs are not used once they change. `threads` says that it may run on every core at once,
+    which gains time if it releases the interpreter's lock, as compiled code can.
 
     >>> def decay(times, k=0.5):
     ...     return np.exp(-k * times)
@@ -46,6 +47,7 @@ class Function(Simulator):
     kind: Literal["function"] = "function"
     function: Annotated[Source, PlainValidator(as_source), PlainSerializer(lambda source: str(name_of(source)))]
     vectorised: bool = False
+    threads: bool = False
     files: tuple[File, ...] = ()
 
     @model_validator(mode="after")
@@ -112,7 +114,7 @@ class Function(Simulator):
                     raise InputError(f"{file}: no such file. Check the path.", ("files",))
             if self.vectorised:
                 return run_whole(batch, self.name, call.whole, self.fingerprint, "rng" in call.supplied)
-            return run_batch(batch, Task(self.name, call.one, self.fingerprint, "rng" in call.supplied))
+            return run_batch(batch, Task(self.name, call.one, self.fingerprint, "rng" in call.supplied, self.threads))
 
     def write(self, path: str | Path) -> None:
         with at(self.name, "function"):
