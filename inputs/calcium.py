@@ -5,7 +5,7 @@ Time is in seconds, and amounts have no stated unit. `settings` chooses the prio
 """
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -105,7 +105,7 @@ def stimulated() -> Ode:
     """
     pulsed = uptake(1, "simulated")
     starts = {"A0": Parameter(0, doc="ATP outside at the start"), "P0": Parameter(0, doc="open channels at the start")}
-    changes = {
+    changes: dict[str, dict[str, Any]] = {
         "A": {"initial": "A0", "rate": "kdecay*(stimulus - A)"},
         "P": {"initial": "P0"},
         "C": {"unit": "uM", "lower": 0},

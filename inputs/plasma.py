@@ -47,10 +47,10 @@ def _read(path: Path, word: str, symbol: str) -> Dataset:
 def _checked(data: Dataset) -> Dataset:
     if data.times is None:
         raise InputError(f"{data.source} has no times. Add a column 'time (min)', counted from the meal.")
-    for index in np.flatnonzero((data.times < 0) | (data.times > LONGEST)):
+    for index in np.flatnonzero((data.times < 0) | (data.times > LONGEST)).tolist():
         fix = "Give a fasting sample the time 0." if data.times[index] < 0 else "Leave it out."
         raise InputError(f"{data.where(index)}: the time is not within {LONGEST} min after the meal. {fix}")
-    for index in np.flatnonzero(data.values <= 0):
+    for index in np.flatnonzero(data.values <= 0).tolist():
         raise InputError(
             f"{data.where(index)}: the level is {data.values[index]:g}. Give one above 0, or leave it out."
         )

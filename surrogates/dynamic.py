@@ -44,7 +44,7 @@ class Dynamic(Kind):
         outputs = np.stack([runs.outputs[name] for name in names], axis=2)
         knees = np.array([_knee(runs.outputs[name]) if task.stochastic else 0.0 for name in names])
         allowed = np.array([tolerance.get(name, 0.0) for name in names])
-        for index in np.flatnonzero(knees):
+        for index in np.flatnonzero(knees).tolist():
             allowed[index] /= knees[index] + np.median(outputs[..., index])
             outputs[..., index] = np.log1p(outputs[..., index] / knees[index])
         centre, unit = _scales(outputs)[:2]

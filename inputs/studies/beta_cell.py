@@ -63,8 +63,9 @@ class BetaCell(Study):
             with at("insulin"):
                 measured.append(("postprandial.I", "insulin", read_insulin(self.insulin), self.insulin_sd))
         last = max([240, *(data.times.max() for _, _, data, _ in measured if data.times is not None)])
-        scenario = {"meal": self.meal, "glp1": self.glp1, "dose": self.dose}
-        joint = coupled(self.subject, agonist=self._agonist(), minutes=last, **scenario)
+        joint = coupled(
+            self.subject, meal=self.meal, glp1=self.glp1, agonist=self._agonist(), dose=self.dose, minutes=last
+        )
         for variable, name, data, sd in measured:
             noise = {"sd": sd, "noise": "log-normal"} if data.sd is None else {}
             joint = joint.observe(variable, data, name=f"measured {name}", **noise)
