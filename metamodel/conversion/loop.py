@@ -65,11 +65,11 @@ def _improve(name: str, check: Check, errors: dict[str, float]) -> bool:
     """Add runs around the posterior and refit, unless there is no need, no budget, or no gain and little to lose."""
     trainer, first = check.trainer, name not in errors
     learns = trainer.learned.kind.learned
-    stuck = not (first or trainer.task.stochastic) and check.honest and 0.8 * errors[name] < check.error < 2 * AIM
+    stuck = not (first or check.noisy) and check.honest and 0.8 * errors[name] < check.error < 2 * AIM
     # A few runs cannot show that the spread of a stochastic model is right, so it is learned again there.
     if check.runs is None or stuck or (check.settled and not (first and check.noisy)):
         return False
-    wanted = trainer.wanted // 2 if first else trainer.wanted * (4 if trainer.task.stochastic else 1)
+    wanted = trainer.wanted // 2 if first else trainer.wanted * (4 if check.noisy else 1)
     count = min(trainer.allowance * 2 // 3, wanted) if learns else 16
     if count < 8:
         return False

@@ -19,7 +19,9 @@ FLATTEST = 0.5
 """The least curvature in any direction, where the prior's is 1."""
 FREEDOM = 8
 """Or the number of dimensions, if that is more: in many, a heavier tail wastes most of the draws."""
-PROBES, STRETCHES = np.array([1.0, 2.0, 3.0]), (0.5, 3.0)
+PROBES, STRETCHES = np.array([1.0, 2.0, 3.0, 5.0, 8.0, 12.0]), (0.5, 5.0)
+NEGLIGIBLE = 8.0
+"""Past the first probes, a log density so far below the mode's stretches nothing."""
 BETWEEN = 0.2
 """The share of draws that span all the modes. No weight would reveal mass between them that is never proposed."""
 
@@ -103,6 +105,7 @@ def _stretches(density: Density, mode: Mode) -> Floats:
     steps = np.array([PROBES, -PROBES])[..., None, None] * mode.root.T
     heights = np.add(*density.log_posterior(mode.centre + steps.reshape(-1, len(mode.centre))))
     falls = (mode.height - np.nan_to_num(heights, nan=-np.inf)).reshape(steps.shape[:-1])
+    falls[:, 3:][falls[:, 3:] > NEGLIGIBLE] = np.inf
     # A curved ridge leaves every straight axis, so only one-sided falls narrow the proposal.
     found = (PROBES[:, None] / np.sqrt(2 * falls.clip(min=1e-9))).max(axis=1)
     return np.asarray((found / found.max(axis=0).clip(1e-9, 1)).clip(*STRETCHES))
