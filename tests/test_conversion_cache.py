@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 from couplers import Drive
 from metamodel import Calibration, Clock, Function, Input, LogNormal, Measurements, Metamodel, Normal
@@ -91,6 +92,38 @@ def test_a_calibration_is_fitted_once(monkeypatch):
     assert median(np.e) == median(np.e) == pytest.approx(0.5, abs=0.05)
     assert len(fits) == 1
     assert median(1 / np.e) == pytest.approx(-0.5, abs=0.05)
+
+
+def test_a_kept_calibration_is_not_given_to_a_model_of_another_name():
+    for name in ("left", "right"):
+        model = Function(name, lambda a: a, parameters={"a": Normal(0, 1)}, outputs=["y"], vectorised=True, doc=name)
+        surrogate = convert(Calibration(model, [Measurements("level", "y", value=1, sd=0.5)]))
+        assert surrogate.name == surrogate.doc == name
+
+
+def test_the_conversion_of_a_new_calibration_serves_the_kept_one(fitted):
+    for _ in range(2):
+        model = Function("line", lambda a: a, parameters={"a": Normal(0, 1)}, outputs=["y"], vectorised=True)
+        convert(Calibration(model, [Measurements("level", "y", value=1, sd=0.5)]), "linear", outputs=["y"]).fit()
+    assert fitted == ["line"]
+
+
+def test_a_prior_that_has_been_used_is_still_the_same(fitted):
+    model = Function("source", ramp, parameters={"slope": stats.gamma(9)}, outputs=["x"], times=[0, 1])
+    for _ in range(2):
+        convert(model, "linear").fit()
+        np.random.random()  # noqa: NPY002  (SciPy's distributions hold this generator)
+    assert fitted == ["source"]
+
+
+def test_a_cache_that_is_damaged_or_cannot_be_written_is_done_without(fitted, tmp_path, monkeypatch):
+    expected = chain().marginals()
+    for file in tmp_path.glob("surrogates/*.npz"):
+        file.write_bytes(file.read_bytes()[:-100])
+    pd.testing.assert_frame_equal(chain().marginals(), expected)
+    monkeypatch.setenv("METAMODEL_CACHE", str(file))
+    pd.testing.assert_frame_equal(chain().marginals(), expected)
+    assert len(fitted) == 6
 
 
 def test_inputs_with_a_timescale_change_slowly_and_fill_a_wide_range_evenly_in_logarithms():

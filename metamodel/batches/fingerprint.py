@@ -20,6 +20,7 @@ from typing import Any
 import numpy as np
 
 from metamodel.errors import InputError
+from metamodel.priors import Prior
 from metamodel.store import content_key
 
 # Python fills these in on a class, some only when it is first pickled, and some with line numbers.
@@ -117,6 +118,12 @@ class _Walk:
                 return value.fget, value.fset
             case cached_property():
                 return [value.func]
+            case Prior():  # without what it caches as it is used, such as SciPy's random state
+                return (
+                    type(value),
+                    [getattr(value, name) for name in type(value).model_fields],
+                    value.__pydantic_private__,
+                )
         return _object_parts(value)
 
 

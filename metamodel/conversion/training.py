@@ -107,7 +107,7 @@ class Trainer:
             own.seed,
             budget,
             dict(pilot),
-            own.belief and own.belief.draw(2, np.random.default_rng(0)),
+            own.belief and (own.belief.names, own.belief.draw(2, np.random.default_rng(0))),
         )
         learned = kept_fit(self.task, methods, settings, self.run, lambda: self._first(pilot))
         self._aim(learned.runs)
