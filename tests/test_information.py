@@ -8,7 +8,7 @@ from random_graphs import RandomMetamodel
 from scipy import integrate, stats
 
 from couplers import Agree, Drive
-from metamodel import InputError, Metamodel, Network, Normal, Variable
+from metamodel import InputError, LogNormal, Metamodel, Network, Normal, Variable
 from metamodel.conflicts.verdicts import tests_of as run
 from metamodel.diagnosis import variants
 from metamodel.diagnosis.layout import Layout
@@ -76,6 +76,27 @@ def test_a_nonlinear_metamodel_is_close_to_a_refit():
     assert found["shift"] == pytest.approx(
         (posterior.mean("pool.k") - refit.mean("pool.k")) / refit.sd("pool.k"), abs=0.15
     )
+
+
+@pytest.mark.parametrize("sources", [1, 2])
+def test_the_total_of_a_skewed_parameter_is_that_of_the_posterior(sources):
+    variables = {"k": Variable(prior=LogNormal(1, 2), role="parameter"), "y": Variable(mean="k^3/(1 + k^3)", sd=0)}
+    joint = Metamodel([Network("a", variables=variables)])
+    for name in ("one", "two")[:sources]:
+        joint = joint.observe("a.y", 1, sd=0.1 * sources**0.5, name=name)
+    scores = np.linspace(-6, 6, 4001)
+    weights = stats.norm.pdf(scores) * stats.norm.pdf(1 / (1 + np.exp(-6 * scores)), 1, 0.1)
+    mean, sd = np.average(scores, weights=weights), np.cov(scores, aweights=weights) ** 0.5
+    table = joint.infer().information().set_index("source")
+    assert table.loc["all the rest", ["shift", "narrowing"]].tolist() == pytest.approx([mean, 1 - sd], abs=0.06)
+    assert (table.bits["one"] == table.bits["all the rest"]) == (sources == 1) == (table.note["one"] == "")
+
+
+def test_an_sd_that_is_estimated_learns_although_it_has_no_slope():
+    values = {0: np.random.default_rng(0).normal(size=50).tolist()}
+    level = Network("a", variables={"x": Variable(mean=0, sd=0)})
+    joint = Metamodel([level], time={"count": 1}).observe("a.x", values, sd=LogNormal(1, 1))
+    assert joint.infer().information().narrowing[0] == pytest.approx(1 - 101**-0.5, abs=0.02)
 
 
 def test_a_width_changed_is_a_refit():

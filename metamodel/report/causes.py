@@ -53,7 +53,7 @@ def _sides(conflict: Conflict, ax: Axes) -> None:
 def information(table: pd.DataFrame, failure: str) -> Iterator[Section]:
     """The parameters that learned most, by source."""
     rows = table[table.bits >= NOTABLE_BITS]
-    single = rows[rows.kind != "all"]
+    single, total = rows[rows.kind != "all"], table[table.kind == "all"]
     if single.empty:
         return
     names = single.parameter.unique()
@@ -64,16 +64,24 @@ def information(table: pd.DataFrame, failure: str) -> Iterator[Section]:
     caption += " ∞ marks a parameter that is computed from that model's output." * bool(np.isinf(drawn.bits).any())
     size = 0.42 * max(4, drawn.source.nunique()), 0.2 + 0.22 * drawn.parameter.nunique()
     figure = Figure("information", caption, lambda ax: plot_information(drawn, ax=ax), drawn, size)
-    best = single.drop_duplicates("parameter").rename(columns={"source": "told most by", "shift": "shift (sds)"})
+    chief = single.drop_duplicates("parameter").set_index("parameter").source
+    best = total[total.parameter.isin(names) | (total.bits >= NOTABLE_BITS)].rename(columns={"shift": "shift (sds)"})
+    best["told most by"] = best.parameter.map(chief).fillna("")
+    rough = single.parameter[single.note != ""].unique()
     shown = best[["parameter", "told most by", "bits", "shift (sds)"]].round(2)
     shown["narrowing"] = best.narrowing.map("{:z.0%}".format)
     text = [
         "Each other model and each data set is left out in turn. The bits say how far the parameter's posterior is "
         "from the one without that source: halving an sd gives 0.46, and a shift of one sd 0.72. They do not add up, "
         "since each link of a chain gets the credit for all that passes through it.",
+        f"For {listed(rough)}, the bits of single sources are rough, as they come from the linear graph."
+        if len(rough)
+        else "",
         _left_out(table.source[table.parameter.isna()], "information(sources=...)"),
     ]
-    tables = [Table("information-table", "The chief source of each parameter.", shown)]
+    tables = [
+        Table("information-table", "The chief source of each parameter, and what all sources did together.", shown)
+    ]
     yield Section("What informed each parameter", text, [figure.marked(failure)], tables)
 
 

@@ -28,6 +28,7 @@ from metamodel.inference.nonlinear.solution import drawn_series
 from metamodel.inference.nonlinear.sources import Results, computed_terms
 from metamodel.inference.representative import representative
 from metamodel.inference.solution import Solution
+from metamodel.priors import Prior
 from metamodel.sampling import Density
 from metamodel.sampling.climbing import climbed
 
@@ -99,9 +100,14 @@ def _score(point: Point, factor: Factor, value: Any) -> tuple[Floats, Floats]:
     if not (prior := factor.prior):
         sd = point.sd(factor)
         return (value - point.value(factor, factor.mean) - (0 if factor.values is None else factor.values)) / sd, sd
-    below, above = prior.cdf(value), prior.survival(value)
-    score = np.where(below < above, ndtri(below), -ndtri(above)).clip(-FARTHEST, FARTHEST)
+    score = normal_score(prior, value)
     return score, np.exp(log_peak("normal", 0) - score**2 / 2 - prior.log_density(value))
+
+
+def normal_score(prior: Prior, values: Floats) -> Floats:
+    """The standard normals that have the same quantiles."""
+    below, above = prior.cdf(values), prior.survival(values)
+    return np.asarray(np.where(below < above, ndtri(below), -ndtri(above)).clip(-FARTHEST, FARTHEST))
 
 
 def _noise_score(factor: Factor, residual: Floats) -> tuple[Floats, Floats]:
