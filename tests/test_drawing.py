@@ -153,6 +153,12 @@ def test_an_agreement_of_several_meets_at_a_junction(count, between_models):
     assert [edge["dir"] for edge in edges(agreed.draw(level="models")).values()] == ["both"] * between_models
 
 
+def test_only_an_agreement_within_one_model_is_a_loop():
+    models = [Network("a", variables=dict.fromkeys("xy", Variable(mean=0, sd=1))), simple("b")]
+    for members, expected in ((("a.x + a.y", "b.x"), ("a", "b")), (("a.x", "a.y"), ("a", "a"))):
+        assert edges(Metamodel(models, couplers=[Agree(*members, sd=1)]).draw(level="models")).keys() == {expected}
+
+
 def test_a_plugins_coupler_is_drawn():
     class CommonCause(Coupler):
         kind: Literal["common"] = "common"

@@ -86,6 +86,12 @@ class _Contraction:
                 self.bundles.setdefault((link.kind, *pair), []).append((labels, link))
 
     def links(self) -> list[Link]:
+        """An agreement is a loop only if it joins no other model, since one member may read several variables."""
+        bundles = self.bundles.items()
+        joining = {link.place for (_, one, other), bundle in bundles if one != other for _, link in bundle}
+        kept = {
+            key: [own for own in bundle if key[1] != key[2] or own[1].place not in joining] for key, bundle in bundles
+        }
         return [
             Link(
                 *key,
@@ -93,5 +99,6 @@ class _Contraction:
                 tooltip="\n".join(dict.fromkeys(link.tooltip for _, link in bundle)),
                 conflict=any(link.conflict for _, link in bundle),
             )
-            for key, bundle in self.bundles.items()
+            for key, bundle in kept.items()
+            if bundle
         ]
