@@ -12,7 +12,6 @@ from inputs.plasma import read_glucose, read_insulin
 from inputs.studies.beta_cell import ASSAYS, BetaCell
 from metamodel import InputError
 
-pytestmark = pytest.mark.xdist_group("beta-cell")
 SIX = {"postprandial", "pancreas", "vesicle", "signaling", "calcium", "affinity"}
 SUBJECTS = ["healthy", "diabetic"]
 

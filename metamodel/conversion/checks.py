@@ -24,8 +24,9 @@ AIM = 0.12
 """The error, in posterior sds of the output, at which more runs would change nothing."""
 AIM_WITH_CHANCE = 0.04
 """The same for a stochastic model. The error of its mean lasts, while its own noise averages out over the data."""
-FAINT = 0.5
-"""Chance below this share of an output's posterior sd is not what the data see, so its exact size matters little."""
+FAINT, DOMINANT = 0.5, 0.7
+"""Shares of an output's posterior sd. The exact size of faint chance matters little. Dominant chance exceeds what the
+posterior leaves open of the model's mean, so the error of that mean must be smaller."""
 FINEST = 1e-4
 """An error below this share of an output's range matters only where data are that precise."""
 CHANCE_SHARE = 16 / DRAWS
@@ -70,8 +71,8 @@ class Check:
         """The posterior sd of each output."""
         self.sharpest: dict[str, float] = {}
         """That in the slice where the data need more of an output than its surrogate gives."""
-        self.noisy = task.stochastic
-        """Whether the model's own chance is a good part of what the posterior leaves open."""
+        self.chance = float(task.stochastic)
+        """The model's own chance, as a share of the posterior sd of an output."""
         self.used = [key for key in task.outputs if key in trainer.part.read]
 
         beyond = learned.beyond(Runs.joined(self.draws).design) > 0
@@ -98,6 +99,11 @@ class Check:
         if len(drawn) > 1:
             self._compare(drawn, more)
 
+    @property
+    def noisy(self) -> bool:
+        """Whether chance dominates."""
+        return not self.chance < DOMINANT
+
     def _vary_inputs(self, runs: Runs, spent: int) -> None:
         """No kind lets a course act on a static output. In a stochastic model that effect would pass for chance."""
         task, name = self.trainer.task, self.trainer.task.model.name
@@ -113,7 +119,8 @@ class Check:
         """The surrogate's prediction against the runs, and against the outputs that the inference has pulled it to."""
         trainer, task, name = self.trainer, self.trainer.task, self.trainer.task.model.name
         found, surprises, errors = trainer.learned.predict(drawn.design), dict[str, float](), dict[str, float]()
-        self.noisy &= not all(rms(found[key].sd) < FAINT * rms(self.spread[key]) for key in self.used or found)
+        if task.stochastic:
+            self.chance = max(float(rms(found[key].sd) / rms(self.spread[key])) for key in self.used or found)
         for key, (centre, sd, doubt) in found.items():
             gaps, spread = self.runs.outputs[key] - centre if self.runs else 0 * centre, self.spread[key]
             if task.stochastic:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from metamodel.conversion.assembly import Assembly
-from metamodel.conversion.checks import AIM, Check
+from metamodel.conversion.checks import AIM, FAINT, Check
 from metamodel.conversion.halving import HARMLESS, coarseness
 from metamodel.conversion.task import Runs
 from metamodel.diagnostics import Diagnostic, failure_of
@@ -67,7 +67,7 @@ def _improve(name: str, check: Check, errors: dict[str, float]) -> bool:
     learns = trainer.learned.kind.learned
     stuck = not (first or check.noisy) and check.honest and 0.8 * errors[name] < check.error < 2 * AIM
     # A few runs cannot show that the spread of a stochastic model is right, so it is learned again there.
-    if check.runs is None or stuck or (check.settled and not (first and check.noisy)):
+    if check.runs is None or stuck or (check.settled and not (first and check.chance > FAINT)):
         return False
     wanted = trainer.wanted // 2 if first else trainer.wanted * (4 if check.noisy else 1)
     count = min(trainer.allowance * 2 // 3, wanted) if learns else 16
