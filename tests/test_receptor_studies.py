@@ -9,10 +9,10 @@ from exact_fits import fit_of
 from scipy import stats
 from test_docs import examples
 
+from inputs.receptors.findings import findings, kd_errors
+from inputs.receptors.fits import PUBLISHED, Pair
 from inputs.studies.egfr import Egfr
 from inputs.studies.gpcr import Gpcr
-from inputs.studies.receptors_findings import findings, kd_errors
-from inputs.studies.receptors_fits import PUBLISHED, Pair
 from metamodel import InputError
 
 

@@ -1,8 +1,8 @@
 """The EGF receptor study of Huber and Finley, PLoS Comput Biol 22:e1014321 (2026)."""
 
 from inputs.receptors import EGFR_BINDINGS, egfr, egfr_data
+from inputs.receptors.fits import KINDS, Case
 from inputs.studies.receptors import ReceptorStudy
-from inputs.studies.receptors_fits import KINDS, Case
 
 
 class Egfr(ReceptorStudy):

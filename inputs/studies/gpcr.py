@@ -1,8 +1,8 @@
 """The G protein study of Huber and Finley, PLoS Comput Biol 22:e1014321 (2026)."""
 
 from inputs.receptors import GPCR_BINDINGS, gpcr, gpcr_data
+from inputs.receptors.fits import Case
 from inputs.studies.receptors import ReceptorStudy
-from inputs.studies.receptors_fits import Case
 
 
 class Gpcr(ReceptorStudy):

@@ -5,15 +5,15 @@ from typing import ClassVar
 
 from pydantic import Field
 
-from inputs.studies.receptors_figures import figures
-from inputs.studies.receptors_findings import findings, kd_errors
-from inputs.studies.receptors_fits import PUBLISHED, Case, Pair
+from inputs.receptors.figures import figures
+from inputs.receptors.findings import findings, kd_errors
+from inputs.receptors.fits import PUBLISHED, Case, Pair
 from metamodel import Calibration, Diagnostic, InputError, Results, Study
 from metamodel.analysis import widened
 from metamodel.calibration.fit import WRITES
+from metamodel.extending import Real, Whole
 from metamodel.progress import progress
 from metamodel.report import Section, Table
-from metamodel.spec import Real, Whole
 from metamodel.store import Store
 
 FINDINGS = "findings.csv"

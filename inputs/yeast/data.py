@@ -62,6 +62,11 @@ def kinds(calibration: Calibration) -> dict[str, list[str]]:
     }
 
 
+def courses_only(calibration: Calibration) -> Calibration:
+    """The same without the absolute levels."""
+    return calibration.only(*kinds(calibration)[COURSES])
+
+
 def held_out(variant: int = 4) -> list[Measurements]:
     """The measured rates, all per second. Those of transcription are of molecules in a cell, averaged over time."""
     genes = activators(variant)

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from inputs.yeast.data import ABSOLUTE, COURSES
-from metamodel.analysis.contributions import ALL
+from inputs.yeast.data import ABSOLUTE, COURSES, courses_only
+from metamodel import Fit
+from metamodel.analysis.contributions import ALL, against_prior
 
 ADEQUATE = 0.3
 """The R² above which the paper calls a cyclin explained."""
@@ -20,6 +21,19 @@ class Finding(NamedTuple):
     here: str
     agrees: bool
     agrees_if: str
+
+
+def gene_scores(fit: Fit) -> pd.DataFrame:
+    """Of each gene's time courses, without its absolute levels."""
+    scores = fit.predictive(courses_only(fit.calibration).datasets).scores("observable")
+    scores.insert(0, "gene", scores.observable.str.removeprefix("m_"))
+    return scores[["gene", "count", "r2", "r2_q05", "r2_q95", "r2_spline"]]
+
+
+def intervals(fit: Fit) -> pd.DataFrame:
+    """Of the model's own parameters, which every kind of data shares."""
+    table = against_prior(fit).assign(under_half=lambda own: own.range_share < 0.5)
+    return table[table.parameter.isin(fit.calibration.model.parameters)]
 
 
 def _span(values: pd.Series[float]) -> str:

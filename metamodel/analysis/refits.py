@@ -13,10 +13,15 @@ if TYPE_CHECKING:
     from metamodel.calibration import Fit
 
 
+def labelled(tables: Mapping[str, pd.DataFrame], column: str) -> pd.DataFrame:
+    """The tables under one another, with their labels in a first `column`."""
+    return pd.concat(tables, names=[column]).reset_index(column).reset_index(drop=True)
+
+
 def stacked(tables: Mapping[str, pd.DataFrame], column: str, failures: Mapping[str, str]) -> pd.DataFrame:
-    """The tables under one another, with their labels in a first `column`. The rows of those that failed say so."""
+    """As `labelled`, where the rows of the tables that failed say so."""
     parts = {label: table.drop(columns="diagnostics", errors="ignore") for label, table in tables.items()}
-    table = pd.concat(parts, names=[column]).reset_index(column).reset_index(drop=True)
+    table = labelled(parts, column)
     if any(failures.values()):
         table["diagnostics"] = ["failed" if failures[label] else "passed" for label in table[column]]
     return table

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from inputs.receptors import EGFR_BINDINGS, GPCR_BINDINGS, egfr, gpcr
-from inputs.studies.receptors_fits import KINDS, PUBLISHED, Pair
+from inputs.receptors.fits import KINDS, PUBLISHED, Pair
+from inputs.receptors.models import EGFR_BINDINGS, GPCR_BINDINGS, egfr, gpcr
 from metamodel.priors.base import Floats
 
 LEVEL, PRIOR_SETS = 0.05, 1000

@@ -7,7 +7,7 @@ from itertools import product
 
 import pandas as pd
 
-from inputs.receptors import Binding
+from inputs.receptors.models import Binding
 from metamodel import Fit, Measurements, Ode
 from metamodel.analysis import Predictive
 

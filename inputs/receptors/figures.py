@@ -7,8 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from inputs.studies.receptors_findings import KdErrors, correlations
-from inputs.studies.receptors_fits import KINDS, PUBLISHED, Pair
+from inputs.receptors.findings import KdErrors, correlations
+from inputs.receptors.fits import KINDS, PUBLISHED, Pair
+from metamodel.analysis.refits import labelled
 from metamodel.plots import plot_bands, plot_groups, plot_intervals, plot_scatter
 from metamodel.report import Figure, Section, Table
 
@@ -21,17 +22,13 @@ def _figure(
     return Figure(f"fig-{name}", caption, lambda ax: plot(table, *columns, **options, ax=ax), table)
 
 
-def _stacked(tables: Mapping[str, pd.DataFrame], column: str = "fit") -> pd.DataFrame:
-    return pd.concat(tables, names=[column]).reset_index(column).reset_index(drop=True)
-
-
 def figures(pairs: Mapping[str, Pair], errors: KdErrors) -> Iterator[Section]:
     """Figs. 2 and 4 to 7, and Figs. 5b, 5c and 6 again for each further variant."""
     pair = pairs[PUBLISHED]
     yield _data(pair)
     yield _predictor(errors)
     yield Section("Fig. 5: what the predictions add", "A line is a median.", [_marginals(pair), *_rates(pair)])
-    scores = _stacked({name: one.scores() for name, one in pair.predictions.items()})
+    scores = labelled({name: one.scores() for name, one in pair.predictions.items()}, "fit")
     yield Section("Fig. 6: held-out data", (), [_held_out(pair)], [Table("fig-6c", "Of the median.", scores)])
     yield _shifts(pair)
     for name, other in pairs.items():
@@ -52,7 +49,7 @@ def _data(pair: Pair) -> Section:
 
 def _predictor(errors: KdErrors) -> Section:
     table = errors.table.rename(columns={"error": ERROR, "ranking_score": "ranking score"})
-    both = _stacked(
+    both = labelled(
         {"predicted": table, "from the prior": table[["model", "reaction"]].assign(**{ERROR: errors.prior[0]})}, "Kd"
     )
     plots = [
@@ -66,7 +63,7 @@ def _predictor(errors: KdErrors) -> Section:
 
 def _marginals(pair: Pair) -> Figure:
     names = [name for name, kind in pair.case.kinds.items() if kind != "other"]
-    numbers = _stacked({name: fit.parameters() for name, fit in pair.fits.items()})
+    numbers = labelled({name: fit.parameters() for name, fit in pair.fits.items()}, "fit")
     plot = partial(plot_intervals, pair.fits, names, marks=pair.case.reported)
     caption = "The median and 90% interval of each off and on rate."
     size = (3.6, 0.4 + 0.26 * len(names))
@@ -96,7 +93,9 @@ def _shifts(pair: Pair) -> Section:
         name: fit.predictive(case.outputs([species], [dose], case.times)).curves for name, fit in pair.fits.items()
     }
     caption = f"{species} with {case.dose} = {dose:g} nM: the median and the 90% band."
-    plots = [Figure("fig-7a", caption, lambda ax: plot_bands(curves, "time (s)", species, ax=ax), _stacked(curves))]
+    plots = [
+        Figure("fig-7a", caption, lambda ax: plot_bands(curves, "time (s)", species, ax=ax), labelled(curves, "fit"))
+    ]
     for kind in KINDS:
         x, y = f"response to 5% more of one {kind} rate", "shift of the median"
         table = pair.shifts[["observable", "condition", "time", kind, "shift"]].rename(columns={kind: x, "shift": y})
