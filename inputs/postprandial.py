@@ -4,9 +4,9 @@ The numbers are those of the paper's Table I, as public ports of the model give 
 port. The priors are our choice. Masses are per kg of body weight.
 """
 
+from inputs.tabled import parameters_of
 from metamodel.input_models.ode import Ode, State
-from metamodel.input_models.parts import Input, Output, Parameter
-from metamodel.priors import LogNormal
+from metamodel.input_models.parts import Input, Output
 
 # fmt: off
 NUMBERS = {
@@ -118,14 +118,11 @@ def diabetic() -> Ode:
 
 
 def _subject(column: int, who: str) -> Ode:
-    parameters = {}
-    for name, (*values, unit, doc) in NUMBERS.items():
-        prior = LogNormal(values[column], SD_LOG[name]) if name in SD_LOG else None
-        parameters[name] = Parameter(values[column], prior=prior, unit=unit, doc=doc)
+    numbers = {name: (values[column], unit, doc) for name, (*values, unit, doc) in NUMBERS.items()}
     return Ode(
         "postprandial",
         doc=f"Glucose and insulin after a meal, in {who}.",
-        parameters=parameters,
+        parameters=parameters_of(numbers, SD_LOG),
         inputs={"incretin": Input(1, doc="factor on secretion above basal; 1 is the published model")},
         states=STATES,
         definitions=DEFINITIONS | FASTING,

@@ -8,9 +8,9 @@ nothing of themselves, which is an infinite rate, so here they follow their sour
 """
 
 from inputs.gsis.cell import SIGNALING
+from inputs.tabled import parameters_of
 from metamodel.input_models.ode import Ode, State
 from metamodel.input_models.parts import Input, Output, Parameter
-from metamodel.priors import LogNormal
 
 RESTING_GLUCOSE = 2.55
 BASAL_GLP1 = 12.5
@@ -54,11 +54,8 @@ STATES = {
 
 def model() -> Ode:
     """A cell that is at rest until time 0, and then meets the inputs `G` and `GLP1`."""
-    parameters = {}
-    for name, (unit, doc) in PARAMETERS.items():
-        value = SIGNALING.constants[name]
-        prior = LogNormal(value, SD_LOG[name]) if name in SD_LOG else None
-        parameters[name] = Parameter(value, prior=prior, unit=unit, doc=doc)
+    numbers = {name: (SIGNALING.constants[name], unit, doc) for name, (unit, doc) in PARAMETERS.items()}
+    parameters = parameters_of(numbers, SD_LOG)
     parameters["settled"] = Parameter(0, doc="1 if the cell has settled to its first inputs, 0 if it starts at rest")
     return Ode(
         "signaling",

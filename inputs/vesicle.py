@@ -10,10 +10,10 @@ import math
 import numpy as np
 
 from inputs.granules import DOCKED, Floats, Shell, residence, walk
+from inputs.tabled import parameters_of
 from metamodel.batches import Course, RunError
 from metamodel.input_models.function import Function
-from metamodel.input_models.parts import Input, Output, Parameter
-from metamodel.priors import LogNormal
+from metamodel.input_models.parts import Input, Output
 
 RESTING_GLUCOSE = 2.55  # mM
 RESTING_CALCIUM = 1e-4  # mM
@@ -83,16 +83,12 @@ def model() -> Function:
     values = {name: float(value) for name, (value, _, _) in NUMBERS.items()}
     fusions = 60 * values["granules"] / _resting(values)[1].sum()
     insulin = (RESTING_SECRETION / fusions, "pM", "what a fusion adds to plasma, scaled to give the resting secretion")
-    parameters = {}
-    for name, (value, unit, doc) in {**NUMBERS, "insulin": insulin}.items():
-        prior = LogNormal(value, SD_LOG[name]) if name in SD_LOG else None
-        parameters[name] = Parameter(value, prior=prior, unit=unit, doc=doc)
     return Function(
         name="vesicle",
         function=exocytosis,
         threads=True,
         doc="Brownian dynamics of insulin granules: a reconstruction, not the published simulation.",
-        parameters=parameters,
+        parameters=parameters_of({**NUMBERS, "insulin": insulin}, SD_LOG),
         inputs={
             "G": Input(RESTING_GLUCOSE, unit="mM", doc="glucose in the cell"),
             "Ca": Input(RESTING_CALCIUM, unit="mM", doc="calcium in the cell"),

@@ -44,3 +44,8 @@ def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
     else:
         fix = "There are none."
     return InputError(f"unknown {what} {name!r}. {fix}")
+
+
+def how_to_install(extra: str) -> str:
+    """The fix for a missing library that an extra of this package brings."""
+    return f"Install it with: pip install 'bayesian-metamodel[{extra}]'"

@@ -81,8 +81,13 @@ def from_kind(group: str, entry: Any, **fields: Any) -> Any:
     return kind(**entry | fields)
 
 
+def fit_for_name(text: str) -> str:
+    """The text with an underscore for each character that no name may have."""
+    return re.sub(r"[.`\x00-\x1f\x7f]", "_", text)
+
+
 def _label(text: str) -> str:
-    if not re.fullmatch(r"(?! )[^.`\x00-\x1f\x7f]{1,200}(?<! )", text):
+    if not 0 < len(text) <= 200 or text != fit_for_name(text).strip(" "):
         raise InputError(f"{text!r:.60} cannot be a name. Use 1 to 200 characters, with no dot or backtick.")
     return text
 

@@ -11,10 +11,11 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from metamodel.conversion.kind import State
+from metamodel.conversion.task import rms
 from metamodel.formulas import Formula, Name, tabulated
 from metamodel.input_models.signal import Floats
 from metamodel.networks import Inner, Variable
-from surrogates.emulator_layer import TINY, rms
+from surrogates.emulator_layer import TINY
 
 MOST_CAUSES, MOST_SLICES, FOLDS = 5, 24, 5
 RATES = (1.0, 0.5, 0.25, 0.1, 0.03)

@@ -6,9 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from metamodel.conversion.kind import State
+from metamodel.conversion.task import rms
 from metamodel.input_models.signal import Floats
 from surrogates.emulator_chance import fit_chance, fit_spread, spread
-from surrogates.emulator_layer import TINY, Components, Mean, fit_layer, rms, under
+from surrogates.emulator_layer import TINY, Components, Mean, fit_layer, under
 from surrogates.error import fit_error
 from surrogates.process import Process, usual_kernel
 

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from metamodel.conversion.kind import State
+from metamodel.conversion.task import rms
 from metamodel.input_models.signal import Floats
 from surrogates.process import Process, covariance, grid_levels, likeliest_kernel, squared_distances, variance
 
@@ -26,11 +27,6 @@ def within(state: State, prefix: str) -> State:
 def under(state: State, prefix: str) -> State:
     """The entries, as a part of a larger state."""
     return {f"{prefix}/{key}": value for key, value in state.items()}
-
-
-def rms(values: Floats, axis: int | None = None) -> Floats:
-    """The root mean square."""
-    return np.asarray(np.sqrt(np.mean(values**2, axis=axis)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,6 +18,7 @@ from metamodel.inference import Posterior
 from metamodel.population.members import Member
 from metamodel.priors import Normal, Prior
 from metamodel.priors.base import Floats
+from metamodel.spec import fit_for_name
 from surrogates.mixture_tails import redrawn
 
 POSTERIOR_DRAWS, NEW_CELLS = 4000, 12_000
@@ -169,7 +170,7 @@ def _local(names: Collection[str], model: str | None) -> dict[str, str]:
 
 
 def _label(name: object) -> str:
-    return re.sub(r"[.`\x00-\x1f\x7f]", "_", str(name)).strip()
+    return fit_for_name(str(name)).strip()
 
 
 def _failure(sentence: str) -> list[Diagnostic]:

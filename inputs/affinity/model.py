@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from statistics import fmean
@@ -21,7 +20,7 @@ from metamodel.formulas import Formula, Name, Number
 from metamodel.formulas.units import conversion
 from metamodel.input_models import InputModel
 from metamodel.networks import Network, Variable
-from metamodel.spec import Real
+from metamodel.spec import Real, fit_for_name
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -216,7 +215,7 @@ def read_affinities(table: str | Path, **options: Any) -> dict[str, Affinity]:
     source, models = Source(table=table, **options), {}
     given = {key: getattr(source, key) for key in source.model_fields_set}
     for name, row in source.rows().items():
-        label = re.sub(r"[.`\x00-\x1f\x7f]", "_", name)[:200].strip()
+        label = fit_for_name(name)[:200].strip()
         fields: dict[str, Any] = given | {"name": label, "row": name}
         models[name] = Affinity.model_construct(**fields)
         models[name]._take(row)

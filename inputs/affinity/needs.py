@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
 
-from metamodel.errors import InputError
+from metamodel.errors import InputError, how_to_install
 
 
 def library(name: str) -> Any:
@@ -17,8 +17,9 @@ def library(name: str) -> Any:
     try:
         return import_module(name)
     except ImportError:
-        fix = "Install it with: pip install 'bayesian-metamodel[structure]'"
-        raise InputError(f"a prediction from a structure needs {name.partition('.')[0]}. {fix}") from None
+        raise InputError(
+            f"a prediction from a structure needs {name.partition('.')[0]}. {how_to_install('structure')}"
+        ) from None
 
 
 @contextmanager

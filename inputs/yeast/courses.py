@@ -1,6 +1,5 @@
 """Time courses of synchronised cultures, put on one clock."""
 
-import re
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +13,7 @@ from metamodel.data.header import fold
 from metamodel.data.roles import find_time
 from metamodel.errors import InputError, at, unknown
 from metamodel.formulas.units import conversion
+from metamodel.spec import fit_for_name
 
 ALPHA = "Spellman1998_alpha"
 COLUMNS = ["study", "gene", "log2_ratio", "time_min"]
@@ -57,7 +57,7 @@ def _read(path: str | Path) -> pd.DataFrame:
     times, rows = table.numbers(column) * conversion(unit, "min"), []
     for row in np.flatnonzero(~np.isnan(values)).tolist():
         study, gene = studies[row], genes[row].upper()
-        if not re.fullmatch(r"[^.`\x00-\x1f\x7f]{1,100}", study) or study in MRNA | PROTEIN:
+        if not 0 < len(study) <= 100 or study != fit_for_name(study) or study in MRNA | PROTEIN:
             fix = "Use 1 to 100 characters with no dot or backtick, and not the name of a data set of absolute levels."
             raise table.error(f"{study!r:.60} cannot name a study. {fix}", row)
         if gene not in GENES:

@@ -11,6 +11,7 @@ import pandas as pd
 
 from metamodel.analysis.conflicts import conflict_section
 from metamodel.analysis.contributions import against_prior
+from metamodel.diagnostics import marked
 from metamodel.errors import InputError
 from metamodel.files import write_table
 from metamodel.files.names import file_stems
@@ -123,8 +124,6 @@ def write_updated(fit: Fit | PopulationFit, path: Path) -> None:
             raise
         # A model that no file can hold, such as a lambda, must not cost the other results.
         path.with_suffix(".txt").write_text(f"The model could not be written. {error}\n", encoding="utf-8")
-        write_table(
-            updated.draws.assign(diagnostics="failed") if fit.failure else updated.draws, path.with_suffix(".draws.csv")
-        )
+        write_table(marked(updated.draws, fit.failure), path.with_suffix(".draws.csv"))
     for written in set(draft.iterdir()) - earlier:
         written.rename(path.with_name(written.name))

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from metamodel.formulas import Formula, Name, Number
+from metamodel.calibration.plan import described
+from metamodel.formulas import Name, Number
 from metamodel.graph.measurements import Measurements
 from metamodel.graph.points import Point
 from metamodel.input_models.ode_base import OdeModel
@@ -98,8 +99,8 @@ def _along(dataset: Measurements, points: Sequence[Point], start: int, along: st
         groups.setdefault((point.observable, rest, point.experiment.before, reference, when), []).append(row)
     if all(len({places[row] for row in rows}) == 1 for rows in groups.values()):
         return []
-    described = [_described(points[rows[0]], along) for rows in groups.values()]
-    shared = set.intersection(*map(set, described)) if len(groups) > 1 else set()
+    labels = [_described(points[rows[0]], along) for rows in groups.values()]
+    shared = set.intersection(*map(set, labels)) if len(groups) > 1 else set()
     return [
         Series(
             dataset,
@@ -110,7 +111,7 @@ def _along(dataset: Measurements, points: Sequence[Point], start: int, along: st
             points[rows[0]],
             relative[rows[0]],
         )
-        for rows, parts in zip(groups.values(), described, strict=True)
+        for rows, parts in zip(groups.values(), labels, strict=True)
     ]
 
 
@@ -122,7 +123,7 @@ def _number(point: Point, name: str) -> float:
 def _described(point: Point, along: str) -> list[str]:
     experiment = point.experiment
     parts = [
-        f"{when}{name} = {value if isinstance(value, Formula) else 'a course'}"
+        when + described(name, value)
         for when, settings in (("", experiment.settings), ("first ", experiment.before or ()))
         for name, value in settings
         if when or name != along

@@ -15,12 +15,10 @@ from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 from metamodel.calibration.estimate import Estimate
 from metamodel.calibration.fit import Fit
 from metamodel.calibration.likelihood import Likelihood
-from metamodel.calibration.plan import Plan
+from metamodel.calibration.plan import Plan, described
 from metamodel.diagnostics import DiagnosticWarning
 from metamodel.errors import InputError, at, unknown
-from metamodel.formulas import Formula
 from metamodel.graph.measurements import Measurements
-from metamodel.graph.points import Settings
 from metamodel.input_models.parts import Parameter, ParameterField
 from metamodel.input_models.simulator import Simulator, finite_numbers
 from metamodel.priors.base import Floats
@@ -147,17 +145,21 @@ class Calibration(Spec):
 
     def points(self) -> pd.DataFrame:
         """Each measured value, in the order in which all arrays have them."""
-        rows = [
-            (one.dataset.name, str(one.observable), _described(one.experiment.settings), one.time, one.value)
-            for one in self.likelihood.plan.points
-        ]
+        rows = []
+        for one in self.likelihood.plan.points:
+            condition = ", ".join(described(*setting) for setting in one.experiment.settings)
+            rows.append((one.dataset.name, str(one.observable), condition, one.time, one.value))
         return pd.DataFrame(rows, columns=["dataset", "observable", "condition", "time", "measured"])
+
+    def _predicted(self, parameters: Mapping[str, float] | None) -> tuple[Floats, Floats]:
+        """The centre and the sd of each measurement's noise, at one set of values."""
+        if len(values := self.values(parameters)) != 1:
+            raise InputError("give each parameter one value.")
+        return self.likelihood.predict(values)
 
     def simulate(self, parameters: Mapping[str, float] | None = None) -> pd.DataFrame:
         """The `points`, each with its prediction, sd and log likelihood, at the nominal values or with some changed."""
-        if len(values := self.values(parameters)) != 1:
-            raise InputError("give each parameter one value.")
-        noise, (centre, sd) = self.likelihood.noise, self.likelihood.predict(values)
+        noise, (centre, sd) = self.likelihood.noise, self._predicted(parameters)
         with np.errstate(all="ignore"):
             terms = noise.log_density(centre, sd)[:, 0] * noise.powers
         return self.points().assign(predicted=noise.as_given(centre)[:, 0], sd=sd[:, 0], log_likelihood=terms)
@@ -245,7 +247,3 @@ def calibrate(
         raise unknown("option", key, [*fields, *of_cells])
     stated = {key: options.pop(key) for key in fields if key in options}
     return Population(model, given[0], parameters=parameters or {}, **stated).fit(**options)
-
-
-def _described(settings: Settings) -> str:
-    return ", ".join(f"{name} = {value if isinstance(value, Formula) else 'a course'}" for name, value in settings)

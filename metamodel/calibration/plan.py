@@ -13,6 +13,7 @@ from metamodel.graph.points import Experiment, Planner, Point, Reading, Settings
 from metamodel.input_models.ode_base import OdeModel
 from metamodel.input_models.parts import Parameter
 from metamodel.input_models.simulator import Simulator
+from metamodel.ode.equations import Equations
 from metamodel.ode.switches import needed
 
 
@@ -102,9 +103,7 @@ class Plan(Planner):
             changed = {name: value for name, value in experiment.settings if isinstance(value, Formula)}
             return Reading(substitute(formula, lambda symbol: changed.get(symbol.name, symbol)))
         if not times and (own := self.equations):
-            formulas = [formula, *(own.definitions[name] for name in needed(own.definitions, [formula]))]
-            used = {symbol.name for one in formulas for symbol in names(one)}
-            if not used <= {*self.parameters, *own.definitions}:
+            if not names_behind(own, [formula]) <= {*self.parameters, *own.definitions}:
                 raise InputError(f"{formula} changes in time. Give the values' times, or 'time' or 'average'.")
             times = (own.start,)
         return Reading(formula, experiment, times)
@@ -123,3 +122,14 @@ class Plan(Planner):
                 raise InputError(f"there are no earlier slices here. Remove the lag from {symbol}.")
             self.used.add(symbol.name)
             self.read.add(symbol.name)
+
+
+def names_behind(equations: Equations, formulas: Collection[Formula]) -> set[str]:
+    """The names that the formulas depend on, directly or through definitions."""
+    definitions = [equations.definitions[name] for name in needed(equations.definitions, formulas)]
+    return {symbol.name for formula in (*formulas, *definitions) for symbol in names(formula)}
+
+
+def described(name: str, setting: Setting) -> str:
+    """One setting of a condition, as tables and legends show it."""
+    return f"{name} = {setting if isinstance(setting, Formula) else 'a course'}"

@@ -9,12 +9,12 @@ from dataclasses import replace
 from functools import reduce
 from operator import add
 
+from metamodel.calibration.plan import names_behind
 from metamodel.errors import InputError
-from metamodel.formulas import Call, Formula, Name, Number, names, substitute
+from metamodel.formulas import Call, Formula, Name, Number, substitute
 from metamodel.graph.points import Experiment, Reading, Settings
 from metamodel.input_models.ode_base import OdeModel
-from metamodel.ode.equations import Equations, Jump
-from metamodel.ode.switches import needed
+from metamodel.ode.equations import Jump
 
 AVERAGING = "experiment.averaging"
 LOST = 1e300
@@ -99,7 +99,7 @@ class Variants:
             *observed,
             *(f for jump in own.jumps for f in (jump.time, *jump.values.values())),
         ]
-        running, starting = _used(own, formulas), _used(own, own.initial.values())
+        running, starting = names_behind(own, formulas), names_behind(own, own.initial.values())
         for experiment in (one for one in experiments if one.before is not None):
             for name, _ in (pair for pair in experiment.settings if pair not in (experiment.before or ())):
                 if f"{name}.choice" in starting - running:
@@ -118,12 +118,6 @@ class Variants:
             else:
                 row += [2.0 + formulas.index(value) if isinstance(value, Formula) else 0.0, 0.0]
         return row
-
-
-def _used(equations: Equations, formulas: Collection[Formula]) -> set[str]:
-    """The names that the formulas depend on."""
-    definitions = [equations.definitions[name] for name in needed(equations.definitions, formulas)]
-    return {symbol.name for formula in (*formulas, *definitions) for symbol in names(formula)}
 
 
 def _phases(experiments: Sequence[Experiment]) -> list[Settings]:

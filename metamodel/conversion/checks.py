@@ -10,7 +10,7 @@ from metamodel.conversion.assembly import design_from, instances
 from metamodel.conversion.design import around
 from metamodel.conversion.learned import Prediction, ranges
 from metamodel.conversion.running import can_run
-from metamodel.conversion.task import Design, Runs, Task
+from metamodel.conversion.task import Design, Runs, Task, rms
 from metamodel.conversion.training import Trainer
 from metamodel.diagnostics import Diagnostic
 from metamodel.graph import Series
@@ -31,11 +31,6 @@ FINEST = 1e-4
 """An error below this share of an output's range matters only where data are that precise."""
 CHANCE_SHARE = 16 / DRAWS
 """Of one variable's variance, what another may seem to explain by chance."""
-
-
-def rms(values: Floats, axis: int | None = None) -> Floats:
-    """The root mean square."""
-    return np.asarray(np.sqrt(np.mean(np.square(values), axis=axis)))
 
 
 def _as_runs(task: Task, series: Mapping[str, Series], drawn: Mapping[str, Floats]) -> Runs:

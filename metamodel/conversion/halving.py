@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from metamodel.conversion.checks import Check, resolution, rms
+from metamodel.conversion.checks import Check, resolution
 from metamodel.conversion.running import can_run, report_times, with_half_step
-from metamodel.conversion.task import Runs
+from metamodel.conversion.task import Runs, rms
 from metamodel.conversion.training import halved
 from metamodel.errors import InputError
 from metamodel.graph import Series

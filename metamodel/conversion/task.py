@@ -14,6 +14,11 @@ from metamodel.networks import Clock
 from metamodel.sampling.space import spans_decades
 
 
+def rms(values: Floats, axis: int | tuple[int, ...] | None = None) -> Floats:
+    """The root mean square."""
+    return np.asarray(np.sqrt(np.mean(np.square(values), axis=axis)))
+
+
 @dataclass(frozen=True, eq=False)
 class Task:
     """From some `parameters`, and `inputs` that are linear between the slices of the `clock`, to some `outputs`.

@@ -7,7 +7,7 @@ from typing import Any
 import networkx as nx
 import numpy as np
 
-from metamodel.errors import InputError
+from metamodel.errors import InputError, how_to_install
 from metamodel.exchange.rolled import rolled_graph
 from metamodel.exchange.unrolled import unrolled_graph
 from metamodel.graph import Metamodel
@@ -64,7 +64,7 @@ def to_pymc(metamodel: Metamodel, *, centred: bool | None = None) -> Any:
     where the noise is very tight, or depends on a switch.
     """
     if not find_spec("pymc"):
-        raise InputError("PyMC is not installed. Install it with: pip install 'bayesian-metamodel[pymc]'")
+        raise InputError(f"PyMC is not installed. {how_to_install('pymc')}")
     from metamodel.exchange.pymc_export import pymc_model
     from metamodel.inference.widths import normalised
 

@@ -10,7 +10,7 @@ from pydantic import PlainSerializer
 
 from metamodel.batches import Run, Task, run_batch
 from metamodel.batches.run import cause
-from metamodel.errors import InputError, at, unknown
+from metamodel.errors import InputError, at, how_to_install, unknown
 from metamodel.input_models.batch import OK, Batch, Outcome
 from metamodel.input_models.function_source import as_source, load, name_of
 from metamodel.input_models.parts import Parameter, listed
@@ -116,7 +116,7 @@ def _build(given: Any) -> Any:
     try:
         import pymc
     except ImportError:
-        raise InputError("PyMC is not installed. Install it with: pip install 'bayesian-metamodel[pymc]'") from None
+        raise InputError(f"PyMC is not installed. {how_to_install('pymc')}") from None
     if isinstance(given, pymc.Model):
         return given
     build = load(given)

@@ -46,9 +46,7 @@ class Petab(Calibration):
 
     def chi2(self, parameters: Mapping[str, float] | None = None) -> float:
         """The sum of the squared residuals, each on the scale of its noise and divided by its width."""
-        if len(values := self.values(parameters)) != 1:
-            raise InputError("give each parameter one value.")
-        centre, sd = self.likelihood.predict(values)
+        centre, sd = self._predicted(parameters)
         with np.errstate(all="ignore"):
             return float((((self.likelihood.noise.observed - centre) / sd) ** 2).sum())
 

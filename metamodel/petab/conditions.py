@@ -4,10 +4,10 @@ import math
 from collections.abc import Collection, Mapping
 from functools import cache, cached_property
 
+from metamodel.calibration.plan import names_behind
 from metamodel.data.numerals import is_number
 from metamodel.errors import InputError, unknown
-from metamodel.formulas import Formula, Name, Number, names, substitute
-from metamodel.ode.switches import needed
+from metamodel.formulas import Formula, Name, Number, substitute
 from metamodel.petab.model import NOT_TARGETS, Entities
 from metamodel.petab.problem import Problem
 from metamodel.petab.tables import Row, number
@@ -103,8 +103,7 @@ class Conditions:
         own = self.model.equations
         formulas = [*own.rates.values(), *(one for jump in own.jumps for one in (jump.time, *jump.values.values()))]
         formulas += [Name(self.entities.names.get(id, id)) for id in self._observed]
-        formulas += [own.definitions[name] for name in needed(own.definitions, formulas)]
-        return {symbol.name for formula in formulas for symbol in names(formula)}
+        return names_behind(own, formulas)
 
     def _values(self, condition: str) -> Settings:
         return {id: self.at_start(id, condition) for id in self.given[condition] if id in self.entities.names}

@@ -1,7 +1,6 @@
 """The measurement table, as data sets."""
 
 import math
-import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -14,6 +13,7 @@ from metamodel.formulas import Formula, Name, evaluate, names, substitute
 from metamodel.petab.conditions import Conditions
 from metamodel.petab.observables import FILLING, Observable
 from metamodel.petab.tables import Row
+from metamodel.spec import fit_for_name
 
 
 def grouped(rows: Sequence[Row], observables: Collection[str], column: str | None) -> dict[str, list[Row]]:
@@ -25,7 +25,7 @@ def grouped(rows: Sequence[Row], observables: Collection[str], column: str | Non
     groups: dict[str, dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
     for row in rows:
         observable = row.choice("observableId", observables)
-        name = re.sub(r"[.`\x00-\x1f\x7f]", "_", row.cells.get(column, ""))[:100].strip()
+        name = fit_for_name(row.cells.get(column, ""))[:100].strip()
         groups[name or observable][observable].append(row)
     found: dict[str, list[Row]] = {}
     for name, parts in groups.items():

@@ -10,7 +10,7 @@ from pydantic import Field
 from scipy.special import expit, log_expit
 
 from metamodel.diagnostics import Diagnostic
-from metamodel.errors import InputError
+from metamodel.errors import InputError, how_to_install
 from metamodel.priors.base import Floats
 from metamodel.sampling.density import Density
 from metamodel.sampling.sampler import State
@@ -176,6 +176,5 @@ def _nutpie() -> Any:
     try:
         import nutpie.compiled_pyfunc
     except ImportError:
-        fix = "Install it with: pip install 'bayesian-metamodel[nuts]'"
-        raise InputError(f"the sampler nuts needs nutpie. {fix}") from None
+        raise InputError(f"the sampler nuts needs nutpie. {how_to_install('nuts')}") from None
     return nutpie

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from metamodel.batches.workers import as_executor
-from metamodel.errors import InputError
+from metamodel.errors import InputError, how_to_install
 from metamodel.formulas import Name, evaluate, names
 from metamodel.input_models.batch import OK, Batch, Outcome
 from metamodel.sbml.fallback import Job
@@ -49,7 +49,7 @@ def run_elsewhere(model: Sbml, batch: Batch, reason: str) -> Outcome:
     if model.engine == "compiled":
         raise InputError(f"the compiled solver cannot run this model, since {reason}. Use 'engine: auto'.", ("engine",))
     if not installed():
-        raise InputError(f'this model needs libroadrunner, since {reason}. Install it with: pip install ".[sbml]"')
+        raise InputError(f"this model needs libroadrunner, since {reason}. {how_to_install('sbml')}")
     for feature, wanted in (("equilibrate", model.equilibrate), ("derivatives", batch.derivatives)):
         if wanted:
             raise InputError(f"'{feature}' needs the compiled solver, but {reason}. Leave it out.")

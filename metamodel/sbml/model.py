@@ -21,7 +21,7 @@ from metamodel.sbml import engines
 from metamodel.sbml.rewriting import with_values
 from metamodel.sbml.source import SbmlWarning, Source
 from metamodel.sbml.translation import Translation, translate
-from metamodel.spec import File, Real
+from metamodel.spec import File, Real, fit_for_name
 from metamodel.store import content_key
 
 
@@ -254,4 +254,4 @@ def read_sbml(
 
 def model_name(path: Path) -> str:
     """A file's stem, as far as it can be a name."""
-    return path.stem.replace(".", "_").replace("`", "_").strip()[:200] or "model"
+    return fit_for_name(path.stem).strip()[:200] or "model"
