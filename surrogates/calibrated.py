@@ -15,7 +15,8 @@ from metamodel.conversion.surrogate import Surrogate
 from metamodel.diagnostics import DiagnosticWarning, failure_of
 from metamodel.sampling.rounds import code_digest
 from metamodel.store import Store
-from surrogates.mixture import from_draws, restore
+from surrogates.mixture import restore
+from surrogates.mixture_conversion import from_draws
 
 
 def calibrated(source: Calibration | Population, *, seed: int = 0, **origin: Any) -> Surrogate:

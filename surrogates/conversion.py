@@ -53,7 +53,7 @@ def convert(
     if not isinstance(source, InputModel):
         from metamodel import Calibration, Population
         from surrogates.calibrated import calibrated
-        from surrogates.mixture import from_draws
+        from surrogates.mixture_conversion import from_draws
 
         settings |= {"using": kind} if kind not in (None, "mixture") else {}
         make = calibrated if isinstance(source, Calibration | Population) else from_draws

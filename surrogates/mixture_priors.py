@@ -12,6 +12,10 @@ from metamodel.priors.base import Floats
 WIDER = 10.0
 
 
+class PriorWarning(UserWarning):
+    """Draws came without their prior."""
+
+
 def estimated_prior(draws: Floats, posterior: Floats) -> Prior:
     """The family that fits a prior's `draws` best by BIC, among those that allow all of the `posterior`."""
     fits = [

@@ -25,8 +25,8 @@ from metamodel import (
 from metamodel.diagnostics import DiagnosticWarning
 from metamodel.files.netcdf import write_tree
 from surrogates import Surrogate, convert, mixture_fit
-from surrogates.mixture import Mixture, PriorWarning
-from surrogates.mixture_priors import estimated_prior, wide_prior
+from surrogates.mixture import Mixture
+from surrogates.mixture_priors import PriorWarning, estimated_prior, wide_prior
 
 WIDE = dict.fromkeys("ab", Normal(0, 10))
 

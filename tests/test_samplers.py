@@ -17,7 +17,8 @@ from metamodel import InputError, plugins
 from metamodel.diagnostics import DiagnosticWarning, failure_of
 from metamodel.sampling import Density, Sampler, rounds, sample
 from metamodel.sampling.ensemble import Ensemble
-from metamodel.sampling.nuts import Nuts, Unbounded
+from metamodel.sampling.nuts import Nuts
+from metamodel.sampling.unbounded import Unbounded
 from metamodel.testing import ContractError, check_sampler, check_sampler_seed
 from metamodel.testing.targets import TARGETS, Bounded, Correlated, Failing, TwoModes
 

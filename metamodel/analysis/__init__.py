@@ -4,7 +4,6 @@ Each analysis is a method of `Fit`, and has a `table`, a `plot` and a `section` 
 """
 
 from metamodel.analysis.comparison import Comparison
-from metamodel.analysis.conflicts import conflict_section
 from metamodel.analysis.contributions import Contributions
 from metamodel.analysis.divergence import kl_bits
 from metamodel.analysis.predictive import Predictive
@@ -17,7 +16,6 @@ __all__ = [
     "Predictive",
     "PriorSensitivity",
     "Sensitivities",
-    "conflict_section",
     "kl_bits",
     "widened",
 ]

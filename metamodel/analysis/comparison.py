@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
-from metamodel.analysis.predictions import Datasets, Predictions, quantiles
+from metamodel.analysis.predictions import Datasets, Predictions
+from metamodel.calibration.summaries import quantiles
 from metamodel.diagnostics import marked
 from metamodel.errors import InputError
 from metamodel.graph.measurements import Measurements

@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from metamodel.calibration import Calibration, Fit
 
 DRAWS = 2000
-QUANTILES = (0.05, 0.5, 0.95)
 type Datasets = Measurements | Sequence[Measurements] | None
 
 
@@ -85,10 +84,3 @@ class Predictions:
     def rows(self, dataset: str) -> np.ndarray:
         """The positions of a data set's measurements."""
         return np.flatnonzero(self.points.dataset == dataset)
-
-
-def quantiles(values: Floats, prefix: str = "") -> dict[str, Floats]:
-    """The median and the 90% interval of each row."""
-    with np.errstate(invalid="ignore"):
-        found = np.quantile(values, QUANTILES, axis=-1)
-    return {f"{prefix}q{round(100 * share):02}": row for share, row in zip(QUANTILES, found, strict=True)}

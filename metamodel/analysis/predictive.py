@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from metamodel.analysis.predictions import Datasets, Predictions, calibration_of, predicted, quantiles
+from metamodel.analysis.predictions import Datasets, Predictions, calibration_of, predicted
 from metamodel.analysis.series import Series, series_of
 from metamodel.analysis.spline import smoothed
+from metamodel.calibration.summaries import QUANTILES, quantiles
 from metamodel.diagnostics import marked
 from metamodel.errors import InputError, unknown
 from metamodel.formulas import Name
@@ -96,7 +97,7 @@ class Predictive:
         dense = calibration_of(self.fit, [series.on(grid, f"curve {i}") for i, (series, grid) in enumerate(lines)])
         draws = self._own.draws.iloc[:: max(1, len(self._own.draws) // CURVE_DRAWS)]
         centre = dense.likelihood.noise.as_given(predicted(dense, draws)[0])
-        bands = pd.DataFrame(centre).quantile([0.05, 0.5, 0.95], axis=1).to_numpy()
+        bands = pd.DataFrame(centre).quantile([*QUANTILES.values()], axis=1).to_numpy()
         rows = [(*_named(series), series.along, x) for series, grid in lines for x in grid]
         table = pd.DataFrame(rows, columns=columns[:5]).assign(**dict(zip(columns[5:], bands, strict=True)))
         return marked(table, self.failure)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from metamodel.calibration.fit import evenly
+from metamodel.calibration.summaries import evenly
 from metamodel.diagnostics import marked
 from metamodel.errors import InputError, unknown
 from metamodel.input_models.parts import Parameter

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy.special import gammaln
 
-from metamodel.calibration.fit import evenly as rows_evenly
+from metamodel.calibration.summaries import evenly as rows_evenly
 from metamodel.population.chains import States
 from metamodel.population.kernel import arrays, likelihood
 from metamodel.population.kernel.arrays import Floats, Indices

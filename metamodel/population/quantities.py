@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.special import ndtri
 
-from metamodel.calibration.fit import EVENLY, summary
+from metamodel.calibration.summaries import EVENLY, summary
 from metamodel.population.kernel import arrays
 from metamodel.population.kernel.arrays import Flags, Floats, Hierarchy, Scales
 from metamodel.population.kernel.likelihood import naturals

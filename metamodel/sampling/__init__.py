@@ -3,8 +3,7 @@
 from metamodel.sampling.density import Density
 from metamodel.sampling.rounds import Sample, sample
 from metamodel.sampling.sampler import Sampler
-from metamodel.sampling.smc import Smc
 from metamodel.sampling.space import Space
 from metamodel.sampling.target import Target
 
-__all__ = ["Density", "Sample", "Sampler", "Smc", "Space", "Target", "sample"]
+__all__ = ["Density", "Sample", "Sampler", "Space", "Target", "sample"]
