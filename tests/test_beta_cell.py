@@ -1,6 +1,8 @@
-"""The study beta-cell. One scenario goes through the closed loop; the others use the first surrogates as they are."""
+"""The study beta-cell. The README's scenario goes through the closed loop; the others use the first surrogates."""
 
+import re
 from functools import cache
+from pathlib import Path
 
 import networkx as nx
 import numpy as np
@@ -18,7 +20,9 @@ SUBJECTS = ["healthy", "diabetic"]
 
 @cache
 def checked():
-    return BetaCell().metamodel().infer()
+    namespace, readme = {}, (Path(__file__).parents[1] / "README.md").read_text("utf-8")
+    exec(re.search(r"```python\n(.*?)```", readme, re.DOTALL)[1], namespace)
+    return namespace["posterior"]
 
 
 @cache

@@ -13,8 +13,9 @@ ROOT = Path(__file__).parents[1]
 
 
 def examples(page):
-    namespace = {}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)), namespace)
+    """The README's first runs with the tests of its study."""
+    namespace, blocks = {}, re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+    exec("\n".join(blocks[page == "README.md" :]), namespace)
     return namespace
 
 
