@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from platformdirs import user_cache_path
 
 from metamodel.errors import InputError
+from metamodel.files.archive import read_arrays
 from metamodel.files.atomic import replacing
 
 
@@ -36,13 +37,12 @@ class Store:
     @classmethod
     def cache(cls, name: str) -> Store:
         """A store in the user's cache folder, or in the one that ``METAMODEL_CACHE`` names."""
-        return cls(Path(os.environ.get("METAMODEL_CACHE") or user_cache_path("metamodel")) / name)
+        return cls(Path(os.environ.get("METAMODEL_CACHE") or user_cache_path("metamodel")).expanduser() / name)
 
     def get(self, key: str) -> dict[str, NDArray[Any]] | None:
         """The entry, if there is a whole one."""
-        # A damaged archive raises errors of many unrelated types.
-        with suppress(Exception), (self.folder / f"{key}.npz").open("rb") as stream, np.load(stream) as entry:
-            return dict(entry)
+        with suppress(OSError):
+            return read_arrays(self.folder / f"{key}.npz")
         return None
 
     def put(self, key: str, arrays: Mapping[str, ArrayLike]) -> bool:

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import json
-import zipfile
-import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -19,6 +17,7 @@ from metamodel.conversion.learned import Learned, Score
 from metamodel.conversion.networks import own_course
 from metamodel.conversion.task import Runs, Task
 from metamodel.errors import InputError
+from metamodel.files.archive import read_arrays
 from metamodel.files.atomic import replacing
 from metamodel.input_models.parts import PHYSICAL
 from metamodel.input_models.simulator import Simulator
@@ -99,13 +98,12 @@ def read(path: str | Path, name: str | None, model: Simulator | None) -> Saved:
     """A given `model` must be declared as the saved one was."""
     file = TypeAdapter(File).validate_python(path)
     try:
-        with file.open("rb") as stream, np.load(stream, allow_pickle=False) as archive:
-            arrays = dict(archive)
+        arrays = read_arrays(file) or {}
         about = json.loads(str(arrays["about"]))
         version = about["format"]
     except OSError as error:
         raise InputError(f"{file}: {error.strerror or error}. Check the path.") from None
-    except ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error:
+    except ValueError, KeyError, TypeError:
         raise InputError(f"{file} is not a saved surrogate, or is damaged. Save it again.") from None
     if version != FORMAT:
         raise InputError(f"{file} has format {version}, and this version reads {FORMAT}. Upgrade metamodel.")
