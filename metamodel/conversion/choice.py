@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from metamodel import plugins
 from metamodel.conversion.kind import Kind
@@ -48,7 +49,8 @@ def candidates(task: Task, named: str | None) -> list[str]:
 def fitted(task: Task, runs: Runs, method: str, tolerance: Mapping[str, float], rng: np.random.Generator) -> Learned:
     """One kind, on all the runs."""
     task = task.over(runs)
-    with plugins.blamed("surrogates", method, "fit"):
+    # BLAS rounds differently on each number of threads, and the fit would then depend on the cores.
+    with threadpool_limits(1, "blas"), plugins.blamed("surrogates", method, "fit"):
         return Learned(task, runs, method, plugins.load("surrogates", method)().fit(task, runs, tolerance, rng))
 
 
