@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from metamodel.files.names import storable
+from metamodel.files.record import FORMAT
 from metamodel.formulas import Name
 from metamodel.graph import Graph
 from metamodel.graph.observing import Observation, observations
@@ -39,7 +40,8 @@ def write_netcdf(posterior: Posterior, marginals: pd.DataFrame, seed: int, path:
 def tree_of(groups: dict[str, xr.Dataset], engine: str, failure: str) -> xr.DataTree:
     """The groups under names that a file can hold."""
     tree = xr.DataTree.from_dict({name: _storable(group) for name, group in groups.items()})
-    tree.attrs = {"inference_library": "metamodel", "engine": engine} | ({"failure": failure} if failure else {})
+    tree.attrs = {"inference_library": "metamodel", "format": FORMAT, "engine": engine}
+    tree.attrs |= {"failure": failure} if failure else {}
     return tree
 
 
@@ -48,7 +50,7 @@ def write_tree(tree: xr.DataTree, path: Path) -> None:
     # HDF5 does not recover from a full disk, so it only ever writes to memory.
     buffer = io.BytesIO()
     tree.to_netcdf(buffer, engine="h5netcdf")
-    path.write_bytes(buffer.getbuffer())
+    path.write_bytes(buffer.getvalue())
 
 
 def _draws(posterior: Posterior, seed: int) -> xr.Dataset:

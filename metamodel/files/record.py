@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from metamodel.inference import Posterior
 
 FORMAT = 1
+"""Of a folder of results: its record, its tables and ``posterior.nc``."""
 DISTRIBUTIONS = ("bayesian-metamodel", "numpy", "scipy", "numba", "pandas", "xarray", "pint")
 
 
