@@ -47,5 +47,12 @@ def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
 
 
 def how_to_install(extra: str) -> str:
-    """The fix for a missing library that an extra of this package brings."""
-    return f"Install it with: pip install 'bayesian-metamodel[{extra}]'"
+    """The fix for a missing library that an extra of this package brings.
+
+    It names the libraries, since this package is not on PyPI, and its name there could be anyone's.
+    """
+    from importlib.metadata import requires
+
+    lines = (line.partition(";") for line in requires("bayesian-metamodel") or ())
+    libraries = sorted(f'"{library.strip()}"' for library, _, marker in lines if f"'{extra}'" in marker)
+    return f"Install it with: pip install {' '.join(libraries)}"

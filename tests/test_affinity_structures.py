@@ -220,5 +220,5 @@ def test_a_fault_is_named(predict, message):
 
 def test_a_missing_extra_gives_its_command(predict, monkeypatch):
     monkeypatch.setitem(sys.modules, "gemmi", None)
-    with pytest.raises(InputError, match=r"pip install 'bayesian-metamodel\[structure\]'"):
+    with pytest.raises(InputError, match=r'pip install .*"prodigy-prot>='):
         predict(FORMS["mmCIF"][0])

@@ -192,5 +192,5 @@ def test_mistakes_are_explained(act, message):
 
 def test_a_missing_extra_gives_its_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "pymc", None)
-    with pytest.raises(InputError, match=r"pip install 'bayesian-metamodel\[pymc\]'"):
+    with pytest.raises(InputError, match=r'pip install "pymc>='):
         PymcModel("m", decay)

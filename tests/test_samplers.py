@@ -260,5 +260,5 @@ def test_nuts_and_the_ensemble_agree_on_an_ode():
 
 def test_a_missing_nutpie_is_named_before_any_work(monkeypatch):
     monkeypatch.setitem(sys.modules, "nutpie.compiled_pyfunc", None)
-    with pytest.raises(InputError, match=r"pip install 'bayesian-metamodel\[nuts\]'"):
+    with pytest.raises(InputError, match=r'pip install "nutpie>='):
         sample(Counted(0, AssertionError), "nuts")

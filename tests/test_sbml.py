@@ -277,7 +277,7 @@ def test_the_rest_runs_on_libroadrunner_and_says_why(read, monkeypatch, part, re
         with pytest.raises(InputError, match=reason):
             attempt()
     monkeypatch.setattr(engines, "installed", lambda: False)
-    with pytest.raises(InputError, match=r"pip install 'bayesian-metamodel\[sbml\]'"):
+    with pytest.raises(InputError, match=r'pip install "libroadrunner>='):
         read(text).simulate(times=T)
 
 
