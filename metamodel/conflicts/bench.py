@@ -42,6 +42,8 @@ class Outcome:
     freedom: int = 0
     p_alone: float = np.nan
     p: float = np.nan
+    note: str = ""
+    """What the test left out."""
 
     @property
     def excess(self) -> float:

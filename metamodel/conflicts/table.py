@@ -50,7 +50,7 @@ def _row(posterior: Posterior, group: Group, outcome: Outcome, level: float) -> 
         "shifted": shifted,
         "overlap_same_inputs": float(after.overlap(posterior.same_inputs[node])),
         "kind": group.kind,
-        "note": " ".join(notes),
+        "note": " ".join(filter(None, [*notes, outcome.note])),
     }
 
 

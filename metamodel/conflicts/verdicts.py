@@ -7,12 +7,14 @@ import numpy as np
 
 from metamodel.conflicts.bench import Bench, Outcome
 from metamodel.conflicts.groups import Group, groups
+from metamodel.conflicts.nearby import NearbyBench
 from metamodel.diagnostics import check_level
 from metamodel.graph import Factor, Graph
 from metamodel.graph.graph import Scenario
 from metamodel.inference import Posterior
 from metamodel.inference.nonlinear.solution import DrawnSolution
 from metamodel.inference.solution import Solution
+from metamodel.inference.sparse import SparseSolution
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,14 +59,19 @@ def linear_graph(solution: Solution) -> tuple[Graph, Scenario]:
     return replace(graph, checks=graph.checks_at(scenario.constants)), scenario
 
 
-def run_tests(graph: Graph, scenario: Scenario, level: float) -> Tests:
-    """Test each group of a linear graph against the rest."""
-    every = groups(graph)
-    outcomes = dict(zip(every, Bench(graph, scenario).run(every, level), strict=True))
+def is_wide(posterior: Posterior) -> bool:
+    """Whether it is too costly to solve the whole graph again for each test."""
+    return isinstance(posterior.fitted, SparseSolution)
+
+
+def run_tests(graph: Graph, scenario: Scenario, level: float, *, wide: bool = False) -> Tests:
+    """Test each group of a linear graph against the rest or, if it is `wide`, against the models nearby."""
+    every, kind = groups(graph), NearbyBench if wide else Bench
+    outcomes = dict(zip(every, kind(graph, scenario).run(every, level), strict=True))
     # An input observed far from its declared prior would put everything around it in conflict. Say it once.
     if given := [group for group, outcome in outcomes.items() if group.kind == "input" and outcome.p < level]:
         rest = [group for group in every if group not in given]
-        bench = Bench(graph, scenario, [factor for group in given for factor in group.factors])
+        bench = kind(graph, scenario, [factor for group in given for factor in group.factors])
         outcomes |= dict(zip(rest, bench.run(rest, level), strict=True))
     return Tests(graph, scenario, level, outcomes, given)
 
@@ -73,7 +80,7 @@ def tests_of(posterior: Posterior, level: float) -> Tests:
     """They are run once for each level."""
     check_level(level)
     if (key := (Tests, level)) not in posterior.memo:
-        posterior.memo[key] = run_tests(*linear_graph(posterior.fitted), level)
+        posterior.memo[key] = run_tests(*linear_graph(posterior.fitted), level, wide=is_wide(posterior))
     tests: Tests = posterior.memo[key]
     return tests
 

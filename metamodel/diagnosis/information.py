@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 import pandas as pd
 
-from metamodel.diagnosis.layout import Part
+from metamodel.conflicts.verdicts import is_wide
+from metamodel.diagnosis.layout import Part, parts_of
 from metamodel.diagnosis.variants import Normals, Variants
 from metamodel.graph import Factor
 from metamodel.graph.factor import REFERENCES
@@ -20,6 +21,7 @@ LEAST_BITS = 1e-9
 """Anything less is rounding error."""
 EVERYTHING = Part("all", "all the rest", ())
 NOT_EXAMINED = "Not examined, since the metamodel is large. Ask for it by name."
+TOO_WIDE = "Not examined, since the metamodel is too wide to solve again for each."
 ROUGH = "Rough, since the linear graph misses much of this posterior."
 FIGURES = ["bits", "shift", "narrowing"]
 SHARES = (np.arange(200) + 0.5) / 200
@@ -30,6 +32,10 @@ BENT = 0.2
 @quietly
 def information(posterior: Posterior, sources: str | Iterable[str] | None, time: Slices) -> pd.DataFrame:
     """See `Posterior.information`."""
+    if sources is None and is_wide(posterior):
+        every = parts_of(posterior.fitted.graph, posterior.fitted.graph.factors)
+        rows = [{"source": part.name, "kind": part.kind} for part in every if part.kind in ("model", "data set")]
+        return pd.DataFrame(rows, columns=COLUMNS).assign(note=TOO_WIDE)
     variants, stated = Variants(posterior), posterior.graph
     layout, graph = variants.layout, variants.graph
     slices = {name: node - stated[name].start for name, node in parameter_nodes(stated, time).items()}

@@ -43,13 +43,8 @@ class Layout:
         bench = Bench(replace(graph, checks=tuple(checks)), scenario)
         self.graph, self.bands, self.whole, self.offsets = graph, bench.bands, bench.checked, bench.offsets
         self.count, self.constants = len(self.offsets), scenario.constants
-        # A model whose every variable is driven or pooled has no factor left.
-        by_place: dict[Place, list[Factor]] = {("models", s.model): [] for s in graph.shown if s.model != REFERENCES}
-        for factor in self.bands:
-            by_place.setdefault(factor.origin.place[:2], []).append(factor)
-        ordered = sorted(by_place, key=lambda place: list(KINDS).index(str(place[0])))
-        self.parts = {place: _part(place, by_place[place]) for place in ordered}
-        self.factors = {part: by_place[place] for place, part in self.parts.items()}
+        self.factors = parts_of(graph, self.bands)
+        self.parts = {part.place: part for part in self.factors}
         self._homes = {factor.target: factor for factor in graph.factors}
 
     def owner(self, factor: Factor) -> Part:
@@ -145,6 +140,16 @@ class Layout:
         shift = np.isinf(rest.sds) * self.scales * np.random.default_rng(0).uniform(1, 2, self.count)
         shift[nodes:] = 0.0
         return np.asarray(abs(rest.solve(shift)[0]) > 1e-7 * self.scales[:nodes])
+
+
+def parts_of(graph: Graph, factors: Iterable[Factor]) -> dict[Part, list[Factor]]:
+    """These factors, by the part that states them."""
+    # A model whose every variable is driven or pooled has no factor left.
+    by_place: dict[Place, list[Factor]] = {("models", s.model): [] for s in graph.shown if s.model != REFERENCES}
+    for factor in factors:
+        by_place.setdefault(factor.origin.place[:2], []).append(factor)
+    ordered = sorted(by_place, key=lambda place: list(KINDS).index(str(place[0])))
+    return {_part(place, by_place[place]): by_place[place] for place in ordered}
 
 
 def _part(place: Place, factors: Sequence[Factor]) -> Part:

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from metamodel.conflicts.verdicts import tests_of
+from metamodel.conflicts.verdicts import is_wide, tests_of
 from metamodel.diagnosis.bending import straightened
-from metamodel.diagnosis.layout import quoted
+from metamodel.diagnosis.layout import Part, parts_of, quoted
+from metamodel.diagnosis.regions import regions
 from metamodel.diagnosis.search import Cause, Search
 from metamodel.diagnosis.sides import Meeting, Side, meeting
 from metamodel.diagnostics import marked
@@ -119,14 +120,19 @@ def diagnose(posterior: Posterior, level: float) -> Diagnosis:
     if not tests.failed:
         return Diagnosis((), level, failure=posterior.failure)
     if (key := (Diagnosis, level)) not in posterior.memo:
-        search = Search(tests)
-        causes = sorted(straightened(search, posterior.fitted), key=lambda cause: tests.failed.index(cause.rows[0]))
-        conflicts = tuple(_conflict(posterior, search, cause) for cause in causes)
-        unexplained = tuple(
-            group.origin.label for group in tests.failed if all(group not in cause.rows for cause in causes)
-        )
-        untried = tuple(part.name for part in search.untried)
-        posterior.memo[key] = Diagnosis(conflicts, level, unexplained, untried, posterior.failure)
+        found, tried, untried = list[tuple[Cause, Conflict]](), set[Part](), list[Part]()
+        for own in regions(tests) if is_wide(posterior) else [tests]:
+            search = Search(own)
+            found += [(cause, _conflict(posterior, search, cause)) for cause in straightened(search, posterior.fitted)]
+            untried = search.untried
+            tried |= search.layout.factors.keys() - set(untried)
+        if is_wide(posterior):
+            places = {part.place for part in tried}
+            untried = [part for part in parts_of(tests.graph, tests.graph.factors) if part.place not in places]
+        found.sort(key=lambda pair: tests.failed.index(pair[0].rows[0]))
+        unexplained = (g.origin.label for g in tests.failed if all(g not in cause.rows for cause, _ in found))
+        conflicts, names = tuple(conflict for _, conflict in found), tuple(part.name for part in untried)
+        posterior.memo[key] = Diagnosis(conflicts, level, tuple(unexplained), names, posterior.failure)
     diagnosis: Diagnosis = posterior.memo[key]
     return diagnosis
 

@@ -10,9 +10,9 @@ import pandas as pd
 
 from metamodel.conflicts.bench import cheap_shifts
 from metamodel.conflicts.groups import Group
-from metamodel.conflicts.verdicts import tests_of
-from metamodel.diagnosis.information import NOT_EXAMINED
-from metamodel.diagnosis.layout import Layout, Part
+from metamodel.conflicts.verdicts import is_wide, tests_of
+from metamodel.diagnosis.information import NOT_EXAMINED, TOO_WIDE
+from metamodel.diagnosis.layout import Layout, Part, parts_of
 from metamodel.diagnosis.retests import Retests
 from metamodel.diagnosis.variants import WORK, Normals, Variants
 from metamodel.errors import InputError
@@ -37,7 +37,11 @@ def sensitivity(
     level: float,
 ) -> pd.DataFrame:
     """See `Posterior.sensitivity`."""
-    scales, tests, variants = _checked(factors), tests_of(posterior, level), Variants(posterior)
+    scales, tests = _checked(factors), tests_of(posterior, level)
+    if couplers is None and is_wide(posterior):
+        every = [part.name for part in parts_of(tests.graph, tests.graph.factors) if part.kind == "coupler"]
+        return pd.DataFrame({"coupler": every}).reindex(columns=COLUMNS).assign(note=TOO_WIDE)
+    variants = Variants(posterior)
     layout, graph = variants.layout, variants.graph
     named = [posterior.graph[own].name for own in ([variables] if isinstance(variables, str | Name) else variables)]
     shown = [s for s in graph.shown if s.variable.role == "parameter" or s.name in named]

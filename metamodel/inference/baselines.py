@@ -9,10 +9,10 @@ import numpy as np
 from metamodel.formulas import NonlinearError
 from metamodel.graph import Graph
 from metamodel.graph.factor import REFERENCES
-from metamodel.inference.exact import ExactSolution
 from metamodel.inference.labels import all_nodes
 from metamodel.inference.marginals import Marginals
 from metamodel.inference.solution import Solution
+from metamodel.inference.sparse import SparseSolution, solve_exactly
 
 if TYPE_CHECKING:
     from metamodel.inference.nonlinear.solution import DrawnSolution
@@ -24,7 +24,7 @@ def alone(graph: Graph) -> Marginals:
     """Each node in its surrogate alone. NaN for references, and for what depends on an input with no distribution."""
     separate = graph.alone()
     try:
-        marginals = ExactSolution(separate, proper=False).marginals
+        marginals = solve_exactly(separate, proper=False).marginals
     except NonlinearError:
         lost = [graph[name] for name in separate.downstream(separate.flat())]
         return drawn_alone(graph).without(lost).marginals
@@ -49,12 +49,14 @@ def under_same_inputs(solution: Solution) -> Marginals:
     graph = solution.graph
     if solution.engine != "exact":
         return _drawn_under(solution)
+    if isinstance(solution, SparseSolution) and all(graph.role(series.name) != "input" for series in graph.shown):
+        return alone(graph)
     doubled, copies = graph.with_shadows()
     nodes = np.arange(graph.size)
     for name, copy in copies.items():
         nodes[graph[name].nodes] = doubled.nodes(copy)
     try:
-        marginals = ExactSolution(doubled, proper=False).marginals[nodes]
+        marginals = solve_exactly(doubled, proper=False).marginals[nodes]
     except NonlinearError:
         return _drawn_under(solution)
     for series in graph.series.values():

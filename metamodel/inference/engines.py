@@ -3,9 +3,9 @@
 from metamodel.errors import unknown
 from metamodel.formulas import NonlinearError
 from metamodel.graph import Graph
-from metamodel.inference.exact import ExactSolution
 from metamodel.inference.exact.flat import agreements_of_flat
 from metamodel.inference.solution import Solution
+from metamodel.inference.sparse import solve_exactly
 
 ENGINES = ("exact", "linearised", "sampled")
 
@@ -20,7 +20,7 @@ def solve(graph: Graph, seed: int = 0, engine: str | None = None, *, rough: bool
         return solve_staged(graph, seed)
     if engine in (None, "exact"):
         try:
-            return ExactSolution(graph)
+            return solve_exactly(graph)
         except NonlinearError:
             if engine:
                 raise

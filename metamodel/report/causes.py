@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from metamodel.conflicts.verdicts import is_wide
 from metamodel.plots import plot_information, plot_sides
 from metamodel.report.figure import Figure
 from metamodel.report.section import Section, Table
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
     from metamodel.diagnosis import Conflict, Diagnosis
+    from metamodel.inference import Posterior
 
 MOST_PLOTS, MOST_PARAMETERS, MOST_SOURCES = 6, 20, 14
 NOTABLE_BITS, NOTABLE_CHANGE = 0.01, 0.05
@@ -48,6 +50,16 @@ def causes(diagnosis: Diagnosis) -> Iterator[Section]:
 
 def _sides(conflict: Conflict, ax: Axes) -> None:
     plot_sides(conflict, ax=ax)
+
+
+def too_wide(posterior: Posterior) -> Iterator[Section]:
+    """What stands in place of the next two sections, where they would cost too much."""
+    if is_wide(posterior):
+        text = (
+            "This metamodel is too wide to solve again for each of its parts. So the report does not say what informed "
+            "each parameter, or what rests on each coupler's width. To learn that, join only the models in question."
+        )
+        yield Section("Left out", text)
 
 
 def information(table: pd.DataFrame, failure: str) -> Iterator[Section]:

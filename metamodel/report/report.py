@@ -104,6 +104,7 @@ class Report:
             *standard.conflicts(posterior),
             *standard.ranges(posterior),
             *standard.parameters(posterior),
+            *causes.too_wide(posterior),
             *causes.information(self.information, posterior.failure),
             *causes.widths(self.sensitivity),
             *standard.switches(posterior),

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from metamodel.conflicts.nearby import NOT_TESTED
+from metamodel.conflicts.verdicts import is_wide
 from metamodel.plots import plot_parameters, plot_switches
 from metamodel.report.figure import Figure
 from metamodel.report.relevance import most_changed
@@ -25,8 +27,11 @@ def conflicts(posterior: Posterior) -> Iterator[Section]:
     """The tests that could be made, and the parameters that shifted."""
     every = posterior.conflicts()
     rows = every[(every.verdict != "untestable") | every.shifted]
+    skipped = every[every.note.str.contains(NOT_TESTED, regex=False)]
+    limits = [f"Not tested, since the metamodel is too wide there: {listed(skipped.source)}."] if len(skipped) else []
     if rows.empty:
-        yield Section("Conflicts", "Nothing could be tested. That takes evidence, or two models of one quantity.")
+        nothing = "Nothing could be tested. That takes evidence, or two models of one quantity."
+        yield Section("Conflicts", limits or nothing)
         return
     table = pd.DataFrame(
         {
@@ -46,7 +51,9 @@ def conflicts(posterior: Posterior) -> Iterator[Section]:
         "differ most: 1 is no change, and 0 is nothing in common. “Same inputs” is the overlap when the model alone "
         "gets the inputs that it has in the metamodel."
     ]
-    if left_out := len(every) - len(rows):
+    if is_wide(posterior):
+        text += ["The metamodel is wide, so “the rest” is only the nearest models, as each note says.", *limits]
+    if left_out := len(every.index.difference(rows.index.union(skipped.index))):
         text.append(f"Left out: {left_out:,} of the {len(every):,}, since the rest says nothing that could test them.")
     yield Section("Conflicts", text, tables=[Table("conflicts", "Worst first.", tidy(table))])
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import pandas as pd
 
+from metamodel.conflicts.nearby import NOT_TESTED
 from metamodel.report.relevance import CHANGED, most_changed
 from metamodel.report.wording import amount, counted, estimate, listed, number
 
@@ -82,9 +83,11 @@ def _moved(posterior: Posterior, node: int) -> str:
 def _conflicts(posterior: Posterior) -> Iterator[Finding]:
     table = posterior.conflicts()
     tested, failed = table[table.verdict != "untestable"], table[table.verdict == "conflict"]
-    if tested.empty:
+    if skipped := int(table.note.str.contains(NOT_TESTED, regex=False).sum()):
+        yield Finding(f"The metamodel is too wide for {skipped:,} of its {len(table):,} tests for conflict.", "warning")
+    if tested.empty and not skipped:
         yield Finding("No conflict could be tested for: no part of the metamodel gives a second opinion on another.")
-    elif failed.empty:
+    elif failed.empty and len(tested):
         yield Finding(f"No conflict was found, in {counted(len(tested), 'test')}.")
     for conflict in posterior.diagnose().conflicts[:MOST]:
         yield Finding(f"{conflict.disagreement} {conflict.cause}", "warning")
