@@ -8,7 +8,7 @@ from pathlib import Path
 
 from inputs.affinity.energy import ROOM, celsius, check_binding, log10_of, per_decade
 from metamodel.data import Table, read_table
-from metamodel.data.header import fold
+from metamodel.data.header import fold, tidy
 from metamodel.errors import InputError
 from metamodel.formulas.units import conversion
 
@@ -47,7 +47,7 @@ def read_rows(path: Path, temperature: float | None, sheet: str | None, decimal:
         raise table.error("there are no predictions. Give a column such as 'dG (kcal/mol)', 'Kd (nM)' or 'pKd'.")
     others = [column for column in range(len(table.names)) if column not in {at for at, _ in columns.values()}]
     named = columns.pop("name")[0] if "name" in columns else others.pop(0) if 0 in others else None
-    names = table.text(named) if named is not None else [f"row {row + 1}" for row in range(len(table))]
+    names = [f"row {row + 1}" for row in range(len(table))] if named is None else map(tidy, table.text(named))
     degrees = columns["temperature"][1] or "" if "temperature" in columns else ""
     numbers = {key: table.numbers(at) * _scale(table, key, at, unit) for key, (at, unit) in columns.items()}
     rows: dict[str, Row] = {}

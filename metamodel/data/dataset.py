@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from metamodel.data.header import split_unit
+from metamodel.data.header import recased, split_unit
 from metamodel.data.heading import mentions, unit_in
 from metamodel.data.roles import assign
 from metamodel.data.table import Floats, Table, place, read_table
@@ -110,11 +110,6 @@ class Dataset:
         """
         try:
             own = self.unit or (unit_in(self.heading, name, unit, molar_mass) if unit and self.heading else None)
-            for written, declared in ((own, unit), (self.sd_unit, unit), (self.time_unit, time_unit)):
-                if written and declared and written != declared and written.isupper() and written == declared.upper():
-                    raise InputError(
-                        f"the unit {written} may be {declared} in capitals, or another unit. Write {declared}."
-                    )
             times = None if self.times is None else self.times * conversion(self.time_unit or time_unit, time_unit)
             values = self.values * conversion(own or unit, unit, molar_mass)
             sd = None if self.sd is None else self.sd * conversion(self.sd_unit or own or unit, unit, molar_mass)
@@ -222,7 +217,7 @@ def frame_table(frame: Any) -> Table:
         if cells.dtype.kind == "m":
             cells, unit = cells.dt.total_seconds(), "s"
         names.append(name)
-        units.append(unit)
+        units.append(recased(name, unit))
         pairs = zip(cells.tolist(), cells.isna().tolist(), strict=True)
         texts.append(["" if missing else str(cell).strip() for cell, missing in pairs])
     return Table("", tuple(names), tuple(units), tuple(texts), range(1, len(frame) + 1))

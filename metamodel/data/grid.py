@@ -14,6 +14,7 @@ from metamodel.errors import InputError, unknown
 MAX_BYTES = 200_000_000
 MAX_CELLS = 20_000_000
 HEAD = 200  # the layout is worked out from this many rows
+GLANCE = 100_000  # and the separator from this many characters of each
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 SPACES = " "
 
@@ -23,6 +24,8 @@ Row = tuple[int, list[str]]
 _COMMENT = re.compile(r"#(?!(?:N/A|NV)\b|[A-Z/0]+[!?])")
 _BRACKETS = r"(?:\([^)]*\)|\[[^\]]*\])\S*"
 _WORD = re.compile(rf'"[^"]*"|{_BRACKETS}|[^\s(\[]+(?:\s*{_BRACKETS})?|\S+')
+_DECLARED = re.compile(r'"?sep=(.)"?(?:[^\S\n]|[,;])*(?=\n|$)', re.IGNORECASE)
+_FENCE = re.compile("^```.*", re.MULTILINE)  # of a table that was pasted from Markdown
 _NEEDS_CARE = re.compile(r'["(\[]')
 
 
@@ -65,6 +68,18 @@ def words(line: str) -> list[str]:
     return [word.strip('"') for word in _WORD.findall(line)] if _NEEDS_CARE.search(line) else line.split()
 
 
+def check_cells(source: str, count: int) -> None:
+    if count > MAX_CELLS:
+        raise _too_many_cells(source)
+
+
+def _too_many_cells(source: str) -> InputError:
+    return InputError(
+        f"{source}: the table spans more than {MAX_CELLS:,} cells, which is the limit. "
+        "Keep only the rows and columns that are needed, and delete any stray cell beyond them."
+    )
+
+
 def _check_size(path: Path, size: int) -> None:
     if size > MAX_BYTES:
         raise InputError(
@@ -74,15 +89,27 @@ def _check_size(path: Path, size: int) -> None:
 
 
 def _split_text(text: str, source: str, decimal: str | None, separator: str | None) -> Grid:
-    lines = text.split("\n")
-    if declared := re.fullmatch(r'"?sep=(.)"?[\s,;]*', lines[0], re.IGNORECASE):
-        separator, lines[0] = declared[1], ""
+    check_cells(source, breaks := text.count("\n"))
+    text = _FENCE.sub("", text) if "```" in text else text
+    if declared := _DECLARED.match(text):
+        separator, text = declared[1], text[declared.end() :]
     elif separator is None:
-        content = (line for line in lines if line.strip(" \t,;") and not is_comment(line.lstrip()))
-        separator = _guess_separator(list(islice(content, HEAD)), decimal)
+        content = (line for line in _lines(text) if line.strip(" \t,;") and not is_comment(line.lstrip()))
+        separator = _guess_separator([line[:GLANCE] for line in islice(content, HEAD)], decimal)
+    # Counted before they are split, since a cell takes some thirty times as much memory as its text.
+    check_cells(source, sum(map(_count_words, _lines(text))) if separator == SPACES else breaks + text.count(separator))
+    lines = text.split("\n")
     rows = list(enumerate(map(_spaced, lines), 1) if separator == SPACES else _records(lines, separator, source))
     hollow = tuple(line for line, cells in rows if not any(cells) and lines[line - 1].strip(" "))
     return Grid(source, [row for row in rows if any(row[1])], separator, hollow)
+
+
+def _lines(text: str) -> Iterator[str]:
+    return (line[0] for line in re.finditer(".+", text))
+
+
+def _count_words(line: str) -> int:
+    return len(line.split(maxsplit=MAX_CELLS))
 
 
 def _spaced(line: str) -> list[str]:
@@ -112,11 +139,14 @@ def _guess_separator(lines: list[str], decimal: str | None) -> str:
 
 def _records(lines: list[str], separator: str, source: str) -> Iterator[Row]:
     reader = csv.reader((line + "\n" for line in lines), delimiter=separator, skipinitialspace=True)
+    closing = re.compile(rf'((?:[^"]|"")*+)"(?:{re.escape(separator)}|$)')
     line = 1
     unclosed = "a quotation mark is not closed, and takes in the rows below. Close it or remove it."
     try:
         for cells in reader:
             for swallowed in lines[line : reader.line_num]:
+                if closed := closing.match(swallowed):
+                    swallowed = closed[1]  # what follows is the rest of this row
                 parts = [part.strip(' "') for part in swallowed.split(separator)]
                 if len(parts) >= min(len(cells), 2) and any(map(is_number, parts[: max(1, len(cells) - 1)])):
                     raise InputError(f"{source}, line {line}: {unclosed}")
@@ -159,6 +189,8 @@ def _read_workbook(path: Path, sheet: str | None, decimal: str) -> Grid:
             visible = (entry.name for entry in sheets if entry.visible == SheetVisibleEnum.Visible)
             filled = {name: content for name in visible if (content := rows(name))}
     except (CalamineError, zipfile.BadZipFile) as error:
+        if "Cell limit" in str(error):
+            raise _too_many_cells(path.name) from None
         raise InputError(f"{path.name}: cannot be read as a workbook ({error}). Save it again as .xlsx.") from None
     if len(filled) > 1:
         likeliest = max(filled, key=lambda name: sum(map(is_number, filled[name][-1][1])))

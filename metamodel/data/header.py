@@ -15,6 +15,7 @@ _UNIT = re.compile(
     rf"(?:(?i:{TIME_UNIT})|[kmµμunpf](?:M|g|[lL]|m|V|A|U)|[mµμunpf]?mol|M|%|°C|(?i:a\.?u\.?))(?:[/*·^].+)?|[1gU]/\D.*"
 )
 _NAME_AND_UNIT = re.compile(r"(.*?)\s*(?:\(((?:[^()]|\([^()]*\))*)\)|\[([^\[\]]*)\])", re.DOTALL)
+_INVISIBLE = re.compile("[\0\u00ad\u200b\u200e\u200f\u2060\ufeff]")
 _BRACKETS = str.maketrans("（）［］", "()[]")
 
 
@@ -31,6 +32,18 @@ class Header:
 def fold(name: str) -> str:
     """A name without the differences that do not count: letter case, and spaces against underscores."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
+
+
+def tidy(label: str) -> str:
+    """A label without the differences that cannot be seen: kinds of space, and how an accent is stored."""
+    return " ".join(_INVISIBLE.sub("", unicodedata.normalize("NFC", label)).split())
+
+
+def recased(name: str, unit: str | None) -> str | None:
+    """A unit of time in small letters, as from "Time (Min)". In other columns, S and MS may be siemens."""
+    if unit and re.fullmatch(TIME_UNIT, unit.lower()) and (len(unit) > 2 or re.search(r"time|^t$", fold(name))):
+        return unit.lower()
+    return unit
 
 
 def split_unit(heading: str) -> tuple[str, str | None]:

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from metamodel.data import numerals
-from metamodel.data.grid import SPACES, Grid, Row, is_comment, read_grid
-from metamodel.data.header import Header, bare_unit, find_header, fold, split_unit
+from metamodel.data.grid import SPACES, Grid, Row, check_cells, is_comment, read_grid
+from metamodel.data.header import Header, bare_unit, find_header, fold, recased, split_unit, tidy
 from metamodel.errors import InputError, unknown
 
 Floats = NDArray[np.float64]
@@ -92,6 +92,21 @@ class Table:
     def text(self, column: str | int) -> Sequence[str]:
         return self.columns[self.index(column)]
 
+    def labels(self, column: str | int) -> list[str]:
+        """A column that sorts the rows into groups. Two spellings that may be of one label are an error."""
+        column = self.index(column)
+        cells = self.columns[column]
+        labels = {cell: tidy(cell) for cell in dict.fromkeys(cells)}
+        spellings: dict[str, str] = {}
+        for cell, label in labels.items():
+            if (other := spellings.setdefault(fold(label).rstrip("."), label)) != label:
+                raise self.error(
+                    f"{self.label(column)} has both {other!r} and {label!r}. Spell them alike if they are the same; "
+                    "if not, tell them apart by more than letter case or punctuation.",
+                    cells.index(cell),
+                )
+        return [labels[cell] for cell in cells]
+
     def numbers(self, column: str | int) -> Floats:
         """A column as floats, with nan for what is missing. Any other cell that is not a number is an error."""
         column = self.index(column)
@@ -158,6 +173,7 @@ def read_table(path: str | Path, *, sheet: str | None = None, decimal: str | Non
         raise InputError(f"{grid.source}: the file is empty. It needs a header and a row for each measurement.")
     header = find_header(grid.rows)
     rows = _body(grid, header)
+    check_cells(grid.source, len(rows) * max([len(header.cells), *(len(cells) for _, cells in rows)]))
     cells = zip_longest(header.cells, header.units, *(cells for _, cells in rows), fillvalue="")
     lines = tuple(line for line, _ in rows)
 
@@ -177,7 +193,7 @@ def read_table(path: str | Path, *, sheet: str | None = None, decimal: str | Non
                 "Keep one of them."
             )
         names.append(name)
-        units.append(unit or bare_unit(below))
+        units.append(recased(name, unit or bare_unit(below)))
         columns.append(tuple(column))
         kept.append(position)
     blank_columns = tuple(sorted(set(range(kept[0], kept[-1])) - set(kept))) if kept else ()

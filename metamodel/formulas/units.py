@@ -14,6 +14,9 @@ if TYPE_CHECKING:
 _EXPONENT = r"(?:\^|\*\*) ?(?:-?\d{1,2}(?:\.\d+)?|\(-?\d{1,2}(?:[./]\d+)?\))(?! ?(?:\^|\*\*))"
 # In a laboratory these mean arbitrary units. pint would read them as the astronomical unit.
 _ARBITRARY = re.compile(r"\b(?:a\.u\.?|au\b|arb\. ?units?)", re.IGNORECASE)
+_AREA_OR_VOLUME = re.compile(r"\b([dcmuµμn]?m)([23])\b")  # as in mm3 and mg/m2
+# Spreadsheets capitalise mmol and mM, and pint would take the results for mega: a billion times too much.
+_CAPITALISED = re.compile(r"\b([MP])(M|mol|g|[Ll]|s|I?U)\b")
 
 
 @cache
@@ -35,7 +38,10 @@ def _registry() -> pint.UnitRegistry[Any]:
 @cache
 def parse_unit(text: str | None) -> pint.Unit:
     """The unit that `text` names. `None` is dimensionless."""
-    spelled = _ARBITRARY.sub("arb", text or "")
+    spelled = _AREA_OR_VOLUME.sub(r"\1^\2", _ARBITRARY.sub("arb", text or ""))
+    if found := _CAPITALISED.search(spelled):
+        small, large = found[1].lower() + found[2], {"M": "mega", "P": "peta"}[found[1]] + found[2]
+        raise InputError(f"{found[0]} may be {small} in capitals. Write {small}, or {large} if that is meant.")
     # pint does arithmetic on any numbers that it finds, so admit only small exponents and the 1 of 1/min.
     if len(spelled) < 100 and not re.search(
         r"(?<![^\W\d])[0-9]|\^|\*\*", re.sub(rf"{_EXPONENT}|^1(?= ?/|$)", "", spelled)
@@ -44,8 +50,9 @@ def parse_unit(text: str | None) -> pint.Unit:
             return _registry().parse_units(spelled)
         except Exception:  # pint's parser raises errors of many unrelated types
             pass
+    case = "" if spelled.islower() else " Letter case counts."
     raise InputError(
-        f"unknown unit {text!r:.60}. Write units as in mM, pmol/min, um^2/s, 1/h or a.u., and products with a *."
+        f"unknown unit {text!r:.60}. Write units as in mM, pmol/min, um^2/s, 1/h or a.u., and products with a *.{case}"
     )
 
 
@@ -77,6 +84,8 @@ def conversion(source: str | None, target: str | None, molar_mass: float | None 
     """The factor from one unit to another, both given as text."""
     if source == target:
         return 1.0
+    if target and source == target.upper() and source.replace("L", "l") != target:  # a litre may have either
+        raise InputError(f"the unit {source} may be {target} in capitals, or another unit. Write {target}.")
     scale = factor(parse_unit(source), parse_unit(target), molar_mass)
     if scale is None:
         raise InputError(
@@ -107,6 +116,8 @@ def remedy(source: pint.Unit, target: pint.Unit, variable: str | None = None) ->
         return "Their zeros differ: use one of them for both."
     if factor(source, target, 1.0) is not None:
         return f"Give {variable or 'the variable'} a molar_mass, to convert between mass and moles."
+    if re.fullmatch("[mµμnp]m", label := unit_label(source)) and target.is_compatible_with("M"):
+        return f"Letter case counts: {label} is a length, and {label[0]}M a concentration."
     if source.dimensionless or target.dimensionless:
         return "Give both a unit; in a formula, a number takes one as in 5[mM]."
     return f"Correct a unit, or multiply by a quantity such as 1[{unit_label(target / source)}]."

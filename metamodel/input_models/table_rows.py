@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from metamodel.data import Table, read_table, roles
 from metamodel.data.dataset import frame_table
-from metamodel.data.header import fold
+from metamodel.data.header import fold, tidy
 from metamodel.errors import InputError, unknown
 from metamodel.formulas.units import conversion, parse_unit
 from metamodel.input_models.signal import Floats
@@ -38,7 +38,7 @@ def nearest(asked: Floats, levels: Floats) -> Floats:
 
 def as_label(cell: object) -> str:
     """Without extra spaces, or the apostrophe that keeps a spreadsheet from taking "+drug" for a formula."""
-    return re.sub(r"^'(?=[-+=@])", "", " ".join(str(cell).split()))
+    return re.sub(r"^'(?=[-+=@])", "", tidy(str(cell)))
 
 
 def result_shape(runs: int, times: Floats | None) -> tuple[int, ...]:
@@ -86,7 +86,7 @@ class TableRows:
 
         self.keys: dict[str, NDArray[Any]] = {n: numbers(n, where[n], own.unit) for n, own in model.parameters.items()}
         for name in model.conditions:
-            self.keys[name] = np.array([*map(as_label, table.columns[where[name]])])
+            self.keys[name] = np.array([*map(as_label, table.labels(where[name]))])
             for row in np.flatnonzero(self.keys[name] == "").tolist():
                 raise table.error(f"{table.label(where[name])} is empty. Label every row; unmerge merged cells.", row)
         self.values = {name: numbers(name, where[name], own.unit) for name, own in model.outputs.items()}

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from metamodel.data.header import fold
+from metamodel.data.header import fold, tidy
 from metamodel.data.numerals import is_quantity
 from metamodel.data.roles import HARMLESS
 from metamodel.data.table import Table
@@ -45,7 +45,7 @@ class Owner(NamedTuple):
 def heading(table: Table, column: int) -> str:
     """A column's name, with the brackets if only they tell it from another: "ROI (1)" and "ROI (2)"."""
     name, bracket = table.names[column], table.units[column]
-    return f"{name} ({bracket})" if bracket and table.names.count(name) > 1 else name
+    return tidy(f"{name} ({bracket})" if bracket and table.names.count(name) > 1 else name)
 
 
 def long_owners(table: Table, columns: list[int], channels: Channels, by_row: bool) -> dict[int, Owner]:

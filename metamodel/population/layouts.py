@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from metamodel.data.header import fold
+from metamodel.data.header import fold, tidy
 from metamodel.data.numerals import MISSING, is_quantity
 from metamodel.data.roles import HARMLESS, SPREAD
 from metamodel.data.table import Floats, Table
@@ -156,7 +156,7 @@ def _pieces(
     table: Table, owners: dict[int, Owner], cell: int | None, channel: int | None, wanted: Channels, left_out: list[str]
 ) -> Iterator[tuple[str, int, int, Rows]]:
     """The cell, channel, column and rows of each trace."""
-    keys = [("",) * len(table) if column is None else table.columns[column] for column in (cell, channel)]
+    keys = [[""] * len(table) if cell is None else table.labels(cell), _channels(table, channel, wanted)]
     for column, cells in zip((cell, channel), keys, strict=True):
         if column is not None and "" in cells:
             raise table.error(f"{table.label(column)} is blank. Fill it in on every row.", cells.index(""))
@@ -176,6 +176,17 @@ def _pieces(
         for column, owner in owners.items():
             if (own := indices[label] if owner.channel is None else owner.channel) is not None:
                 yield owner.cell or name, own, column, rows
+
+
+def _channels(table: Table, column: int | None, wanted: Channels) -> list[str]:
+    """Each row's channel, in one spelling."""
+    if column is None:
+        return [""] * len(table)
+    spellings = {cell: tidy(cell) for cell in set(table.columns[column])}
+    for cell, label in spellings.items():
+        if (index := wanted.find(label)) is not None:
+            spellings[cell] = wanted.labels[index]
+    return [spellings[cell] for cell in table.columns[column]]
 
 
 def _chosen(table: Table, names: list[str], layout: Layout, unused: Sequence[str]) -> list[str]:

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from pydantic import BeforeValidator, Field, PlainValidator, StrictInt, TypeAdapter, model_validator
 
+from metamodel.data.header import tidy
 from metamodel.data.table import Floats, Table, read_table
 from metamodel.errors import InputError, at
 from metamodel.formulas import formula
@@ -46,7 +47,7 @@ def _source(given: Any) -> Path | Table:
 
 def _texts(given: Any) -> tuple[str, ...]:
     several = hasattr(given, "__iter__") and not isinstance(given, str)
-    return tuple(str(one).strip() for one in (given if several else [given]))
+    return tuple(tidy(str(one)) for one in (given if several else [given]))
 
 
 Texts = Annotated[tuple[str, ...], BeforeValidator(_texts)]
