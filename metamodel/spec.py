@@ -78,6 +78,8 @@ def from_kind(group: str, entry: Any, **fields: Any) -> Any:
         raise InputError(f"expected a mapping with a 'kind' ({kinds}), but got {entry!r:.60}.")
     with at("kind"):
         kind = plugins.load(group, str(entry["kind"]))
+    if "self" in entry:  # which would clash with the first argument of a plugin's own __init__
+        raise InputError("unknown key 'self'. Remove it.", ("self",))
     return kind(**entry | fields)
 
 

@@ -75,7 +75,7 @@ class Surrogate(InputModel):
             with at("model"):
                 fields["model"] = from_kind("models", fields["model"], name=name)
         saved = None
-        if fields.get("file") is not None:
+        if isinstance(fields.get("file"), str | Path):
             with at("file"):
                 saved = storage.read(fields["file"], name, fields.get("model"))
             fields = saved.fields | {key: own for key, own in fields.items() if own is not None and key != "model"}

@@ -8,7 +8,7 @@ import numpy as np
 
 from metamodel.errors import InputError
 from metamodel.formulas.computed import Computed
-from metamodel.formulas.tree import Call, Formula, Name, Number
+from metamodel.formulas.tree import Call, Formula, Name, Number, add
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in ("abs", "sqrt", "exp", "log", "log2", "log10", "floor", "ceil")},
@@ -91,11 +91,11 @@ def linear_form(formula: Formula, variables: Container[str]) -> dict[Name | None
     if all(constant):
         return {None: formula}
     if formula.function == "+":
-        total: dict[Name | None, Formula] = {}
+        terms: dict[Name | None, list[Formula]] = {}
         for form in forms:
             for name, coefficient in form.items():
-                total[name] = total[name] + coefficient if name in total else coefficient
-        return total
+                terms.setdefault(name, []).append(coefficient)
+        return {name: add(*coefficients) for name, coefficients in terms.items()}
     if formula.function == "negative":
         return {name: -coefficient for name, coefficient in forms[0].items()}
     if formula.function == "*" and any(constant):

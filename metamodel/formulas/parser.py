@@ -6,7 +6,7 @@ from numbers import Real
 
 from metamodel.errors import InputError, unknown
 from metamodel.formulas.algebra import ARGUMENTS, FUNCTIONS
-from metamodel.formulas.tree import BARE_NAME, BINDING, COMPARISONS, Call, Formula, Name, Number
+from metamodel.formulas.tree import BARE_NAME, BINDING, COMPARISONS, Call, Formula, Name, Number, add
 from metamodel.formulas.windows import ONLY_BETWEEN_MODELS, WINDOWS
 
 type FormulaLike = Formula | str | float
@@ -48,6 +48,10 @@ def _number(text: str, unit: str | None = None) -> Number:
     return Number(float(text), unit)
 
 
+def _too_deep() -> InputError:
+    return InputError(f"the formula is nested more than {MAX_DEPTH} deep. Split it between variables.")
+
+
 class _Parser:
     def __init__(self, source: str, windows: bool) -> None:
         self.source, self.windows = source, windows
@@ -73,22 +77,39 @@ class _Parser:
         result = self.expression(0, 0)
         if self.kind != "end":
             raise self.fail("a decimal point" if self.text == "," else "an operator such as * or +")
-        return result
+        # Brackets at the left of a product are closed before its factors are counted, as in ((a*b*c)*d*e)*f*g.
+        level = [result]
+        for _ in range(2 * MAX_DEPTH):
+            level = [argument for part in level if isinstance(part, Call) for argument in part.arguments]
+            if not level:
+                return result
+        raise _too_deep()
 
     def expression(self, floor: int, depth: int) -> Formula:
         left = self.operand(depth)
         while self.kind == "sign" and BINDING.get(self.text, 0) > floor:
+            if self.text in "+-":
+                left = self.sum(left, depth)
+                continue
             sign = self.advance()
-            depth += sign not in "+-"
+            depth += 1
             right = self.expression(BINDING[sign] - (sign == "^"), depth + 1)
             if sign in COMPARISONS and self.text in COMPARISONS:
                 raise self.fail("one comparison at a time, as in (a < x)*(x < b)")
-            left = left + right if sign == "+" else left - right if sign == "-" else Call(sign, (left, right))
+            left = Call(sign, (left, right))
         return left
+
+    def sum(self, first: Formula, depth: int) -> Formula:
+        terms = []
+        while self.text in ("+", "-"):
+            sign = self.advance()
+            term = self.expression(BINDING[sign], depth + 1)
+            terms.append(term if sign == "+" else -term)
+        return add(first, *terms)
 
     def operand(self, depth: int) -> Formula:
         if depth > MAX_DEPTH:
-            raise InputError(f"the formula is nested more than {MAX_DEPTH} deep. Split it between variables.")
+            raise _too_deep()
         if self.kind == "number":
             digits = self.advance()
             return _number(digits, self.advance()[1:-1].strip() if self.text.startswith("[") else None)

@@ -1,5 +1,6 @@
 """Formulas as immutable trees, built by the parser or by Python's operators."""
 
+import math
 import re
 from dataclasses import dataclass
 
@@ -16,8 +17,7 @@ class Formula:
     __array_ufunc__ = None  # makes NumPy's scalars defer to the operators below
 
     def __add__(self, other: Formula | float) -> Formula:
-        terms = self.arguments if isinstance(self, Call) and self.function == "+" else (self,)
-        return Call("+", (*terms, _lift(other)))
+        return add(self, _lift(other))
 
     def __radd__(self, other: float) -> Formula:
         return _lift(other) + self
@@ -106,12 +106,20 @@ class Call(Formula):
         return _bracket(first, left) + sign + _bracket(rest[0], binding + 1)
 
 
+def add(first: Formula, *rest: Formula) -> Formula:
+    """The sum in one step. Adding the terms one by one takes time in the square of their number."""
+    terms = first.arguments if isinstance(first, Call) and first.function == "+" else (first,)
+    return Call("+", (*terms, *rest)) if rest else first
+
+
 def _lift(value: Formula | float) -> Formula:
     return value if isinstance(value, Formula) else Number(float(value))
 
 
 def _is_negative(term: Formula) -> bool:
-    return term.value < 0 if isinstance(term, Number) else isinstance(term, Call) and term.function == "negative"
+    if isinstance(term, Number):
+        return math.copysign(1, term.value) < 0  # -0 is written with its sign, and so needs brackets too
+    return isinstance(term, Call) and term.function == "negative"
 
 
 def _unsigned(term: Formula) -> Formula:

@@ -53,7 +53,7 @@ class TableModel(Simulator):
     _rows: ClassVar[TableRows]  # set on each instance, where it does not count in comparisons
 
     def __init__(self, /, *arguments: Any, parameters: Any = (), conditions: Any = (), **fields: Any) -> None:
-        fields["conditions"] = dict.fromkeys(conditions) if isinstance(conditions, list | tuple) else conditions
+        fields["conditions"] = conditions if (named := listed(conditions)) is conditions else dict.fromkeys(named)
         given = listed(parameters)
         entries = given.items() if isinstance(given, Mapping) else ()
         # These get their values from the table, which cannot be read until the other fields are checked.

@@ -140,7 +140,7 @@ class LogNormal(_FromZero):
     centre: Positive
     sd_log: Positive
 
-    def __init__(self, median: float | None = None, sd_log: float | None = None, **fields: Any) -> None:
+    def __init__(self, /, median: float | None = None, sd_log: float | None = None, **fields: Any) -> None:
         given = {key: value for key, value in (("centre", median), ("sd_log", sd_log)) if value is not None}
         try:
             super().__init__(**fields | given)
