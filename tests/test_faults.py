@@ -14,6 +14,7 @@ from threadpoolctl import threadpool_limits
 from metamodel import Calibration, Clock, Function, InputError, Measurements, Normal, Ode, State
 from metamodel.batches import UnkeptRunsWarning
 from metamodel.conversion import keeping, running
+from metamodel.drawing.fonts import load_fonts
 from metamodel.store import Store
 from surrogates import Surrogate, convert
 
@@ -89,7 +90,8 @@ def test_a_faulty_cache_changes_no_result(work, caches, tmp_path, monkeypatch):
     assert all(Store(file.parent).get(file.stem) for file in files)
 
     np.testing.assert_array_equal(again(files[0]), expected)  # no folder can be made in a file, even by root
-    with full_disk(100):
+    monkeypatch.setattr("tempfile.tempdir", None)  # a new process would find no temporary folder either
+    with full_disk(0):
         found = again(tmp_path / "full")
     np.testing.assert_array_equal(found, expected)
     assert not any(path.is_file() for path in tmp_path.glob("full/**/*"))
@@ -122,6 +124,15 @@ def test_a_full_disk_gives_one_message_and_leaves_the_earlier_results(command, t
             result = command("run", "pair.yaml", "--set", "time.count=4", "--out", "out")
         assert refusal(result).startswith("out: cannot write there")
         assert contents(tmp_path / "out") == earlier
+
+
+@pytest.mark.parametrize("found", [None, "."])
+def test_a_full_temporary_folder_gives_one_message(command, monkeypatch, found):  # noqa: F811
+    monkeypatch.setattr("tempfile.tempdir", found)
+    monkeypatch.setattr("metamodel.drawing.graphviz.load_fonts", load_fonts.__wrapped__)  # as in a new process
+    with full_disk(0):
+        result = command("graph", "pair.yaml", "--out", "graph.svg")
+    assert "cannot write" in refusal(result)
 
 
 def test_a_surrogate_does_not_depend_on_the_threads_of_blas(tmp_path, monkeypatch):

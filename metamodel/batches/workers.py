@@ -47,7 +47,7 @@ class Workers:
     def __init__(self, batch: Batch, task: Task) -> None:
         given: Any = batch.executor
         # Dask takes equal calls for one, so a name that no other batch has also makes it try failed runs again.
-        self.stop = Path(tempfile.gettempdir(), f"metamodel-{secrets.token_hex(8)}.stop")
+        self.stop = Path(_scratch(), f"metamodel-{secrets.token_hex(8)}.stop")
         self.batch = replace(batch, executor=None, keep=None)
         self.own = given is None
         if given is None:
@@ -125,6 +125,13 @@ def slots(executor: Executor) -> int:
 def cores() -> int:
     """The cores that this process may use, which under a job scheduler are fewer than the machine's."""
     return os.process_cpu_count() or 1
+
+
+def _scratch() -> str:
+    """On a full disk there is no temporary folder, and most batches never write to it."""
+    with suppress(FileNotFoundError):
+        return tempfile.gettempdir()
+    return str(Path.cwd())
 
 
 class _ThisProcess(Executor):

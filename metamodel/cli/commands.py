@@ -1,6 +1,7 @@
 """The commands and their options. Each imports what it needs when it runs, so that ``--help`` is quick."""
 
 import atexit
+import errno
 import gc
 import sys
 from collections.abc import Sequence
@@ -39,6 +40,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
         app(arguments, prog_name="metamodel")
     except InputError as error:
         say(str(error), error=True)
+        sys.exit(BAD_INPUT)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) and "No usable temporary" not in str(error):
+            raise
+        say(f"cannot write ({error.strerror}). Free some space, or name another folder in TMPDIR.", error=True)
         sys.exit(BAD_INPUT)
 
 
