@@ -71,7 +71,9 @@ def _improve(name: str, check: Check, errors: dict[str, float]) -> bool:
         return False
     wanted = trainer.wanted // 2 if first else trainer.wanted * (4 if check.noisy else 1)
     count = min(trainer.allowance * 2 // 3, wanted) if learns else 16
-    if count < 8:
+    # Chance averages out with the root of the number of runs, so the last of a budget buys little for a whole refit.
+    futile = learns and check.noisy and not first and 2 * count < trainer.learned.runs.focus.sum()
+    if count < 8 or (futile and check.honest and check.error < 2 * AIM):
         return False
     new = Runs.joined([check.runs, trainer.run(trainer.task, *check.nearby(count))])
     if len(new) < 8:
