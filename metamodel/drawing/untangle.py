@@ -1,6 +1,7 @@
 """Graphviz's layers depend much on the order in which it meets the nodes. Try a few orders, and keep the tidiest."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from random import Random
 
 import numpy as np
@@ -27,6 +28,7 @@ def untangled(diagram: Diagram, source: Callable[[Diagram], str], tries: int) ->
     return best
 
 
+@lru_cache(maxsize=256)  # a run draws the same graph for its file and for its report
 def _clutter(dot: str) -> tuple[int, float]:
     """The number of crossings, and a cost that adds to them the length of the edges and the size of the page."""
     with parsed(dot) as graph:

@@ -31,6 +31,9 @@ STYLE: dict[Any, Any] = {
     "text.usetex": False,
 }
 
+_RULER = RendererSVG(1, 1, StringIO())  # type: ignore[no-untyped-call]
+"""Measures text for every figure, since matplotlib keeps the sizes that it has found with each renderer."""
+
 
 class Canvas:
     """A plot on axes of a given size in inches, on a page just large enough for all that it drew."""
@@ -43,7 +46,7 @@ class Canvas:
             ax = self.figure.add_axes((left / width, below / height, size[0] / width, size[1] / height))
             ax.locator_params(nbins=5)
             plot(ax)
-            drawn = self.figure.get_tightbbox(RendererSVG(width, height, StringIO()))  # type: ignore[no-untyped-call]
+            drawn = self.figure.get_tightbbox(_RULER)
         for axes in self.figure.axes:
             for axis in (axes.xaxis, axes.yaxis):
                 x, y = (axis.label.get_transform() - axes.transAxes).transform(axis.label.get_position())
