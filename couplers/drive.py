@@ -59,7 +59,8 @@ class Drive(Learning):
             where, mean, sd = given[min(index, len(given) - 1)]
             own_mean, own_sd = scope.own(target, index)
             if own_sd == FLAT and (sd is None or OWN in names(mean)):
-                raise InputError(f"{target.name} has no mean or sd of its own. Give the drive an sd, and no 'own'.")
+                fix = "an sd, which is 0 if it is exact" if sd is None else "a mean without 'own'"
+                raise InputError(f"{target.name} has no mean or sd of its own. Give the drive {fix}.")
             with at(*where, "mean"):
                 if any(OWN in names(window) for window in windows_in(mean)):
                     raise InputError("'own' is known only in the present slice. Move it out of the window.")

@@ -1,5 +1,6 @@
 """The numbers of a data set, in the units of the model."""
 
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -77,6 +78,8 @@ class Converted:
     def sd(self, sd: Number) -> Number:
         """One that is given beside the values."""
         if self.dataset.base:
+            if sd.unit in PERCENT and self.dataset.base == math.e:  # as in a coupler with scale="log"
+                return Number(sd.value / 100)
             if sd.unit:
                 raise InputError(f"{sd} must be the sd of the logarithm, which has no unit. Convert it.")
             return sd

@@ -1,5 +1,6 @@
 """What a simulator declares: parameters, inputs and outputs."""
 
+import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
@@ -48,7 +49,15 @@ class Parameter(Described):
 def _parameter(given: Any) -> Any:
     if isinstance(given, Parameter) or (isinstance(given, Mapping) and "kind" not in given):
         return given
-    return {"prior" if isinstance(given, Prior | Mapping) or hasattr(given, "cdf") else "value": given}
+    if isinstance(given, Mapping):  # a prior, which may have the parameter's other keys among its own
+        outer = {key: given[key] for key in ("value", *Described.model_fields) if key in given}
+        return outer | {"prior": {key: own for key, own in given.items() if key not in outer}}
+    if isinstance(given, str) and (found := re.fullmatch(r"(-?[\d.]+(?:e[-+]?\d+)?) +(\S+)", given)):
+        raise InputError(
+            f"nothing is converted within a model. Give the number in the unit that the model expects, as in "
+            f"{{value: {found[1]}, unit: {found[2]}}}."
+        )
+    return {"prior" if isinstance(given, Prior) or hasattr(given, "cdf") else "value": given}
 
 
 class Input(Described):
@@ -107,7 +116,8 @@ def shorthand(key: str, kind: type[Spec]) -> BeforeValidator:
 
 def listed(given: Any) -> Any:
     """Lets a list of names stand for a mapping whose entries have only their defaults."""
-    return {name: {} for name in given} if isinstance(given, list | tuple) else given
+    names = isinstance(given, list | tuple) and all(isinstance(name, str) for name in given)
+    return {name: {} for name in given} if names else given
 
 
 ParameterField = Annotated[Parameter, BeforeValidator(_parameter)]

@@ -15,10 +15,12 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from metamodel.errors import InputError, at, unknown
 from metamodel.formulas import Name
+from metamodel.formulas.units import conversion
 from metamodel.input_models.base import InputModel
 from metamodel.input_models.batch import Batch, Outcome
 from metamodel.input_models.parts import Described, InputField, OutputField, Parameter, ParameterField, listed
 from metamodel.input_models.signal import Floats, as_signal
+from metamodel.networks.clock import Clock
 from metamodel.spec import Label, Real, Unit
 
 if TYPE_CHECKING:
@@ -28,12 +30,13 @@ if TYPE_CHECKING:
     from metamodel.networks import Network
 
 MAX_VALUES = 1_000_000_000
+FEW_TIMES = 10
 
 
 class Simulator(InputModel):
     """A model with named `parameters`, `inputs` and `outputs`. A kind has only to implement `run`.
 
-    `times` are those that it reports by default, in `time_unit`.
+    `times` are those that it reports by default, in `time_unit`. A `Clock`, or its keys, stands for its times.
     """
 
     suffix: ClassVar[str] = ".yaml"
@@ -43,6 +46,18 @@ class Simulator(InputModel):
     outputs: Annotated[dict[Label, OutputField], BeforeValidator(listed)] = Field(default_factory=dict)
     times: tuple[Real, ...] | None = None
     time_unit: Unit | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_clock(cls, fields: Any) -> Any:
+        if not (isinstance(fields, dict) and isinstance(given := fields.get("times"), Clock | Mapping)):
+            return fields
+        with at("times"):
+            clock = given if isinstance(given, Clock) else Clock(**{str(key): own for key, own in given.items()})
+            unit = fields.get("time_unit") or clock.unit
+            scale = conversion(clock.unit, str(unit)) if clock.unit else 1.0
+        times = clock.times.tolist() if scale == 1 else [float(f"{scale * time:.12g}") for time in clock.times]
+        return fields | {"times": times, "time_unit": unit}
 
     @model_validator(mode="after")
     def _distinct(self) -> Self:
@@ -68,6 +83,14 @@ class Simulator(InputModel):
     def default_outputs(self) -> tuple[str, ...]:
         """What a run reports unless told otherwise."""
         return tuple(self.outputs or self.available)
+
+    @property
+    def declared(self) -> dict[str, Any]:
+        """Many evenly spaced times are written as their clock."""
+        if not self.times or len(self.times) <= FEW_TIMES or (step := self.times[1] - self.times[0]) <= 0:
+            return {}
+        clock = Clock(start=self.times[0], step=step, count=len(self.times))
+        return {"times": clock} if np.array_equal(clock.times, self.times) else {}
 
     @property
     def start(self) -> float | None:

@@ -105,12 +105,19 @@ class TableRows:
         cells = list(zip(self.point.tolist(), self.slot.tolist(), strict=True))
         self.replicated = len(set(cells)) < len(cells)
         others = {column: name for column, name in others.items() if column not in taken}
-        for column, name in others.items():
-            harmless = roles.HARMLESS.fullmatch(name) or re.fullmatch(_REPLICATE, name)
-            splits = not harmless and len({*zip(cells, table.columns[column], strict=True)}) > len(set(cells))
-            if splits or re.fullmatch(r"(time ?)?units?", name):
-                fix = "List it under parameters, conditions, outputs or ignore" if splits else "Move them to the header"
-                raise table.error(f"{table.label(column)} {'splits replicates' if splits else 'has units'}. {fix}.")
+        splitting = [
+            column
+            for column, name in others.items()
+            if not (roles.HARMLESS.fullmatch(name) or re.fullmatch(_REPLICATE, name))
+            and len({*zip(cells, table.columns[column], strict=True)}) > len(set(cells))
+        ]
+        if splitting:
+            raise table.error(
+                f"{table.label(splitting[0])} splits replicates. List it under parameters, conditions or outputs. "
+                f"To pool the rows, give ignore: {[table.names[column] for column in splitting]}."
+            )
+        for column in (column for column, name in others.items() if re.fullmatch(r"(time ?)?units?", name)):
+            raise table.error(f"{table.label(column)} has units. Move them to the header.")
         labels = [table.columns[column] for column, name in others.items() if re.fullmatch(_REPLICATE, name)]
         seen: defaultdict[Hashable, Iterator[int]] = defaultdict(count)
         owners = zip(self.point.tolist(), *(labels if self.replicated else ()), strict=True)

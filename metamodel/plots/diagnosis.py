@@ -56,6 +56,7 @@ def plot_information(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     grid = rows.pivot_table("bits", "parameter", "source", "max", sort=False)
     sources = rows.sort_values(["kind", "source"]).source.unique()
     grid = grid.reindex(index=rows.parameter.unique(), columns=sources)
+    grid = grid.rename(columns=lambda source: source.removeprefix("evidence on "))  # so that the names fit
     values = grid.to_numpy(float)
     ax = plot_grid(grid, "bits learned from", limits=(0, values[np.isfinite(values)].max(initial=1.0)), ax=ax)
     for row, column in np.argwhere(np.isinf(values)):
