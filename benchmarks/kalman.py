@@ -1,5 +1,7 @@
 """The peer: a metamodel whose lags are all 1, as a state-space model for the Kalman smoother of statsmodels."""
 
+from itertools import takewhile
+
 import numpy as np
 from statsmodels.tsa.statespace import kalman_filter, kalman_smoother
 
@@ -31,7 +33,8 @@ class StateSpace:
             weights = np.zeros((2, len(self.names), len(self.names)))
             weights[time - node % self.slices, row // self.slices, node // self.slices] = numbers.coefficients[here]
             # Within a slice the graph is acyclic, so this series ends. An inverse would lose the small scales.
-            total = sum(np.linalg.matrix_power(weights[0], power) for power in range(len(self.names)))
+            powers = (np.linalg.matrix_power(weights[0], power) for power in range(len(self.names)))
+            total = sum(takewhile(np.any, powers))
             own = slice(time, rows.nodes, self.slices)
             return total, weights[1], numbers.offsets[own], numbers.sds[own]
 

@@ -65,6 +65,23 @@ def test_draws_have_the_posterior_moments(batch):
     assert abs(white @ white.T / 2000 - np.eye(len(nodes))).max() < 4.5 * np.sqrt(2 / 2000)
 
 
+def test_inputs_with_no_prior_and_formulas_with_no_noise_are_dissected(wide):
+    variables = {
+        "u": Variable(role="input"),
+        "x": Variable(mean="0.8*x[t-1] + u", sd=0.3, first={"mean": 0, "sd": 1}),
+        "y": Variable(mean="0.1*x + 1", sd=0),
+    }
+    source = Network("m0", variables={"y": Variable(mean="0.9*y[t-1]", sd=1, first={"mean": 0})})
+    models = [source, *(Network(f"m{index}", variables=variables) for index in (1, 2, 3))]
+    couplers = [Agree(f"m{index}.y", f"m{index + 1}.u", sd=0.5, timescale=1) for index in range(3)]
+    joint = Metamodel(models, time=Clock(count=30), couplers=couplers).observe("m3.y", 1.5, sd=0.2)
+    found, expected = joint.infer(), Posterior(joint, ExactSolution(joint.graph))
+    assert isinstance(found.solution, SparseSolution)
+    assert_same(found.solution, expected.solution)
+    shadows = ExactSolution((doubled := joint.graph.with_shadows()[0]), proper=False).marginals
+    assert found.same_inputs.sd[joint.graph.nodes("m2.y")] == pytest.approx(shadows.sd[doubled.nodes("m2.y.alone")])
+
+
 def test_only_a_wide_graph_is_dissected_and_its_fronts_stay_small():
     assert isinstance(chain(7, 10).infer().solution, ExactSolution)
     solution = chain(40, 20).infer().solution
@@ -94,14 +111,14 @@ def test_with_no_other_route_the_result_fails_or_the_refusal_gives_both_reasons(
 
 def test_a_wide_graph_is_tested_and_diagnosed_among_neighbours(wide, monkeypatch):
     monkeypatch.setattr(nearby, "USUAL_WIDTH", 6)
-    posterior = chain(8, 30, 2, biased=5).infer()
+    posterior = chain(10, 30, 2, biased=7).infer()
     table = posterior.conflicts()
-    assert len(table) == 15 and table.note.str.contains("nearest 3 models").all()
-    assert (table.variable[0], table.verdict[0]) == ("m5.x0", "conflict")
+    assert len(table) == 19 and table.note.str.contains("nearest 3 models").all()
+    assert (table.variable[0], table.verdict[0]) == ("m7.x0", "conflict")
     assert (table.verdict[table.variable < "m3"] == "consistent").all()
     diagnosis = posterior.diagnose()
     [conflict] = diagnosis.conflicts
-    assert all("m5" in suspect.name for suspect in conflict.suspects) and "m0" in diagnosis.untried
+    assert all("m7" in suspect.name for suspect in conflict.suspects) and "m0" in diagnosis.untried
     assert posterior.information().note.str.contains("too wide").all()
     assert posterior.sensitivity().note.str.contains("too wide").all()
 

@@ -4,6 +4,7 @@ Leaving observations out does not change the distribution of the others, so each
 loses only the power that distant models would add.
 """
 
+import gc
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
@@ -15,10 +16,10 @@ from metamodel.graph.graph import Scenario
 from metamodel.inference.sparse.width import carried, variables_of, work
 from metamodel.progress import progress
 
-USUAL_WIDTH, GROWTH = 32, 2
+USUAL_WIDTH, GROWTH = 36, 2
 """A neighbourhood may carry so many values from slice to slice, or so many times what its widest model carries."""
-MOST_WORK, TOTAL_WORK = 500_000_000, 20_000_000_000
-"""For one test and for all, in the units of `work`: about two seconds, and two minutes."""
+MOST_WORK, TOTAL_WORK = 500_000_000, 40_000_000_000
+"""For one test and for all, in the units of `work`: about a second, and a minute."""
 NOT_TESTED = "Not tested, since the metamodel is too wide here."
 
 
@@ -53,13 +54,13 @@ class Neighbourhoods:
         """Of solving these series."""
         return work(self.graph, self.carried, names)
 
-    def around(self, group: Group) -> frozenset[str]:
-        """The series that a group needs, then the nearest others that fit."""
+    def around(self, group: Group, reach: int = 1) -> frozenset[str]:
+        """The series that a group needs, then the nearest others that fit in `reach` times the usual width."""
         kept = self._closed((name for factor in group.factors for name in self._held[factor]), {})
         if self.work(kept) > MOST_WORK:
             return frozenset(kept)
         widest = max((sum(self.carried[own] for own in self._model[name]) for name in kept), default=0)
-        room = max(USUAL_WIDTH, GROWTH * widest) - sum(self.carried[name] for name in kept)
+        room = reach * max(USUAL_WIDTH, GROWTH * widest) - sum(self.carried[name] for name in kept)
         for current in (queue := list(kept)):
             for factor in self._factors[current]:
                 more = self._closed(self._held[factor], kept)
@@ -98,9 +99,11 @@ class NearbyBench:
             shared.setdefault(near.around(group), []).append(group)
         outcomes, left = dict.fromkeys(groups, Outcome(note=NOT_TESTED)), TOTAL_WORK
         for names in progress(sorted(shared, key=near.work), "Testing for conflicts"):
-            left -= near.work(names) * (1 + len(shared[names]))
+            left -= (cost := near.work(names) * (1 + len(shared[names])))
             if near.work(names) > MOST_WORK or left < 0:
                 break
+            if (left + cost) // MOST_WORK != left // MOST_WORK:
+                gc.collect()  # a system and its factorisations refer to each other, so their memory would pile up
             part = near.part(names)
             bench = Bench(part, self.scenario, [factor for factor in self.ignored if near.holds(names, [factor])])
             models = len({series.model for series in part.series.values()} - {REFERENCES})

@@ -6,7 +6,8 @@ from dataclasses import replace
 from metamodel.conflicts.nearby import Neighbourhoods
 from metamodel.conflicts.verdicts import Tests, run_tests
 
-MOST_REGIONS = 3
+MOST_REGIONS, REACH = 3, 2
+"""A region is wider than a test's neighbourhood, to hold the other tests that its cause makes fail."""
 
 
 def regions(tests: Tests) -> Iterator[Tests]:
@@ -15,7 +16,7 @@ def regions(tests: Tests) -> Iterator[Tests]:
     for _ in range(MOST_REGIONS):
         if not left:
             return
-        names = near.around(left[0])
+        names = near.around(left[0], REACH)
         own = run_tests(near.part(names), tests.scenario, tests.level)
         # Only the verdicts that were corrected for all the graph's tests count, and each in one region.
         outcomes = {
