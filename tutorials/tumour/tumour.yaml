@@ -22,7 +22,7 @@ models:
     function: growth.py:grow
     times: {step: 2, count: 6, unit: day}
     parameters:
-      exposure: {value: 0, unit: uM}
+      exposure: {value: 3, unit: uM}
       growth: {value: 0.1, unit: 1/day}
       kill: {kind: log-normal, median: 0.25, sd_log: 0.3, unit: 1/day}
       IC50: {kind: log-normal, median: 3, sd_log: 0.7, unit: uM}
