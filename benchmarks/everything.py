@@ -3,7 +3,8 @@
 Each route has a process of its own, so a stage pays for the libraries that it is the first to import. Cold is with an
 empty METAMODEL_CACHE, and warm is a second process with what the first left there. A file loads as the same objects as
 Python builds, so its later stages are timed together, by `metamodel run`. Inference repeats a conversion that was too
-quick to be kept, and saving makes a report of its own.
+quick to be kept, and saving makes a report of its own. Nothing after inference uses that cache here, so Python's warm
+route ends there, unless --complete or --compile is given.
 """
 
 import argparse
@@ -36,7 +37,7 @@ def timed(times, stage):
     times[stage] = time.perf_counter() - wall, sum(os.times()[:4]) - cpu
 
 
-def stages(route, case, size, folder):
+def stages(route, case, size, extent, folder):
     """Runs in a new process."""
     times, folder = {}, Path(folder)
     with timed(times, "importing"):
@@ -65,7 +66,7 @@ def stages(route, case, size, folder):
         "report": lambda: posterior.report(folder / "report.html"),
         "saving": lambda: posterior.save(folder / "saved"),
     }
-    for stage, feature in features.items():
+    for stage, feature in features.items() if extent == "complete" else ():
         with timed(times, stage):
             feature()
     return times
@@ -78,9 +79,9 @@ def python(*arguments, **environment):
     return done.stdout
 
 
-def measure(route, case, size, folder, **environment):
+def measure(route, case, size, extent, folder, **environment):
     if route != "command":
-        return json.loads(python(__file__, "--stages", route, case, size, folder, **environment))
+        return json.loads(python(__file__, "--stages", route, case, size, extent, folder, **environment))
     times = {}
     for command, out in {"graph": "graph.svg", "run": "results"}.items():
         with timed(times, f"`{command}`"):
@@ -101,7 +102,8 @@ def measure_all(options):
             environment = {"METAMODEL_CACHE": str(folder / "cache"), "PYTHONDONTWRITEBYTECODE": ""}  # as if installed
             environment |= {"NUMBA_CACHE_DIR": str(folder / "numba")} if options.compile else {}
             for cache in CHOICES["caches"][: 1 + ("warm" in options.caches)]:
-                times = measure(route, case, size, folder, **environment)
+                extent = "complete" if cache == "cold" or options.complete or options.compile else "short"
+                times = measure(route, case, size, extent, folder, **environment)
                 for stage, seconds in times.items() if cache in options.caches else ():
                     rows.setdefault((route, stage), {})[f"{case}, {size}, {cache}"] = seconds
     return rows
@@ -111,8 +113,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     for name, choices in CHOICES.items():
         parser.add_argument(f"--{name}", nargs="+", choices=choices, default=choices)
+    parser.add_argument("--complete", action="store_true", help="time the stages after inference warm too")
     parser.add_argument("--compile", action="store_true", help="empty numba's cache too, as after installing: slow")
-    parser.add_argument("--stages", nargs=4, help=argparse.SUPPRESS)
+    parser.add_argument("--stages", nargs=5, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.stages:
         print(json.dumps(stages(*options.stages)))
@@ -123,7 +126,8 @@ def main():
     print("| route | stage |", " | ".join(columns), "|")
     print("|---" * (2 + len(columns)) + "|")
     for (route, stage), times in rows.items():
-        print(f"| {route} | {stage} |", " | ".join("{:.2f} ({:.2f})".format(*times[own]) for own in columns), "|")
+        cells = ("{:.2f} ({:.2f})".format(*times[own]) if own in times else "" for own in columns)
+        print(f"| {route} | {stage} |", " | ".join(cells), "|")
     print("\nSeconds on the wall, and in brackets of CPU. In all, {:.0f} ({:.0f}).".format(*total["all"]))
 
 

@@ -14,14 +14,14 @@ def measured(path, times, values):
 
 
 def linear(scale, folder):
-    """Three networks in a chain over 100 slices, or six over 500. The last one's data are biased, and in conflict."""
+    """Three networks in a chain over 60 slices, or six over 300. The last one's data are biased, and in conflict."""
     variables = {
         "level": Variable(static=True, mean=5, sd=0.5, unit="mM", role="parameter"),
         "x": Variable(first={"mean": "level"}, mean="0.9*x[t-1] + 0.1*level", sd=0.1, unit="mM", lower=0),
         "y": Variable(first={"mean": "x"}, mean="0.7*y[t-1] + 0.3*x", sd=0.05, unit="mM"),
     }
     count = 3 if scale == 1 else 6
-    slices = 300 * scale // count
+    slices = 180 * scale // count
     models = [Network(f"m{index}", variables=variables) for index in range(count)]
     couplers = [Agree(one["y"], other["x"], sd=0.2, timescale=20) for one, other in pairwise(models)]
     joint = Metamodel(models, time=Clock(count=slices, unit="min"), couplers=couplers)
