@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/metamodel run beta-cell --out results/beta-cell
 
 test: .venv/installed-dev
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -37,6 +37,7 @@ docs: .venv/installed-dev
 	OPENBLAS_NUM_THREADS=1 $(BIN)/sphinx-build --fail-on-warning --conf-dir docs/site --doctree-dir build/doctrees . build/site
 
 benchmarks: .venv/installed-dev
+	$(BIN)/pytest -m long
 	$(BIN)/python benchmarks/exact.py
 	$(BIN)/python benchmarks/ode.py
 

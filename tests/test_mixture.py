@@ -267,6 +267,7 @@ def test_bad_input(change, options, message):
         convert(change(normal_draws()), **options)
 
 
+@pytest.mark.long
 def test_the_baseline_gpcr_posterior_with_the_affinity_is_the_augmented_one(shared):
     cell = convert(calibrate(gpcr(), gpcr_data()[:2]))
     affinity = Affinity("affinity", Kd="101 nM", sd_log10=0.8)

@@ -66,6 +66,7 @@ class Bananas(Target):
         return peak - (z**2).sum(axis=1) / 2, np.hstack([2 * x * z, -z]) / self.sd
 
 
+@pytest.mark.long
 def test_a_curved_posterior_in_many_dimensions():
     first = sample(Bananas(), rounds=1)
     assert not {check.name: check for check in first.diagnostics}["change of the log evidence"].passed

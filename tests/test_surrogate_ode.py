@@ -155,7 +155,7 @@ def test_a_ramp_gives_the_closed_form():
 def infused():
     model = postprandial.healthy()
     plasma = model.states["Gp"].replace(rate=f"{model.states['Gp'].rate} + u")
-    return model.replace(inputs=["u"], states=model.states | {"Gp": plasma})
+    return model.replace(inputs=model.inputs | {"u": {}}, states=model.states | {"Gp": plasma})
 
 
 def test_the_postprandial_model_with_an_infusion():

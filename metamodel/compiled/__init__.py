@@ -10,9 +10,10 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from metamodel.compiled.keeping import KernelCache
 from metamodel.compiled.lanes import LANES
 
-_OPTIONS = {"cache": True, "error_model": "numpy", "nogil": True, "fastmath": {"contract", "reassoc"}}
+_OPTIONS = {"error_model": "numpy", "nogil": True, "fastmath": {"contract", "reassoc"}}
 
 
 @cache
@@ -25,13 +26,9 @@ def source_digest(*folders: Path) -> str:
 
 
 def _jit[Kernel: Callable[..., Any]](function: Kernel, **options: bool) -> Kernel:
-    # numba renews a cached kernel only when its own file changes, though it holds code from its neighbours.
-    usual, digest = numba.config.CACHE_DIR, source_digest(Path(function.__code__.co_filename).parent)
-    numba.config.CACHE_DIR = str(Path(usual or Path(__file__).with_name("__pycache__"), digest))
-    try:
-        return cast(Kernel, numba.njit(**_OPTIONS, **options)(function))
-    finally:
-        numba.config.CACHE_DIR = usual
+    kernel = numba.njit(**_OPTIONS, **options)(function)
+    kernel._cache = KernelCache(function, source_digest(Path(function.__code__.co_filename).parent))
+    return cast(Kernel, kernel)
 
 
 def compiled[Kernel: Callable[..., Any]](function: Kernel) -> Kernel:
