@@ -90,7 +90,7 @@ class Dynamic(Kind):
             for inner, _ in parts:
                 variables |= inner
             value = sum((term for _, term in parts), mean)
-            knee = float(state["knees"][index])
+            knee = float(state["knees"][index]) if "knees" in state else 0.0
             variables[name] = Variable(mean=knee * (Call("exp", (value,)) - 1) if knee else value, sd=0)
         return variables | (Emulator().variables(_static(task), within(state, "static")) if task.static else {})
 
