@@ -39,9 +39,10 @@ def has_shares(rates, weights, within):
     assert expected[2] < 0.05 < min(expected[:2].sum(), expected[3:].sum())
 
 
-def agrees(posterior, likelihood):
-    assert not posterior.failure
-    has_shares(posterior.draws(4000)["decay.rate"].values, density_of_a_new_cell() * likelihood, 0.03)
+def agrees(posteriors, likelihood):
+    assert not any(posterior.failure for posterior in posteriors)
+    rates = np.concatenate([posterior.draws(4000)["decay.rate"].values for posterior in posteriors])
+    has_shares(rates, density_of_a_new_cell() * likelihood, 0.03)
 
 
 def test_a_new_cell_has_both_modes_and_survives_saving(tmp_path):
@@ -56,7 +57,7 @@ def test_coupled_to_another_model_it_agrees_with_quadrature():
     other = Network("assay", variables={"rate": Variable(mean=0.7, sd=0.4, static=True, unit="1/s")})
     joint = Metamodel([new_cell(), other], couplers=[Agree(new_cell()["rate"], other["rate"], sd=0.1)])
     posterior, likelihood = joint.infer(), stats.norm(0.7, np.sqrt(0.4**2 + 2 * 0.1**2)).pdf(GRID)
-    agrees(posterior, likelihood)
+    agrees([posterior], likelihood)
     weights, rates = density_of_a_new_cell() * likelihood, posterior.draws(4000)["decay.rate"].values
     valley = weights[(GRID > 0.15) & (GRID < 0.7)].sum() / weights.sum()
     assert np.mean((rates > 0.15) & (rates < 0.7)) == pytest.approx(valley, rel=0.4)
@@ -64,8 +65,9 @@ def test_coupled_to_another_model_it_agrees_with_quadrature():
 
 def test_evidence_on_an_output_agrees_with_quadrature():
     joint = Metamodel([new_cell()], time=Clock(step=0.5, count=5, unit="s"))
-    posterior = joint.observe(new_cell()["x"], {2: 0.7}, sd=0.6).infer()
-    agrees(posterior, stats.norm(thirty().draws()["amount"].mean() * np.exp(-2 * GRID), 0.6).pdf(0.7))
+    # The mixture is 0.02 short in the sharp peak, and one inference adds a Monte Carlo error of 0.015.
+    posteriors = [joint.observe(new_cell()["x"], {2: 0.7}, sd=0.6).infer(seed=seed) for seed in range(8)]
+    agrees(posteriors, stats.norm(thirty().draws()["amount"].mean() * np.exp(-2 * GRID), 0.6).pdf(0.7))
 
 
 @pytest.mark.parametrize("which", [{"cluster": 2}, {"cluster": 2, "medians": True}, {"cell": "c1"}])
