@@ -9,7 +9,7 @@ from typing import Any, Literal
 from couplers import Agree, Drive
 from inputs import calcium, pancreas, postprandial, signaling, vesicle
 from inputs.affinity import Affinity
-from metamodel import Clock, Metamodel, Population, Variable
+from metamodel import Clock, InputError, Metamodel, Population, Variable
 from surrogates import convert
 
 type Subject = Literal["healthy", "diabetic"]
@@ -95,6 +95,8 @@ def coupled(
     GLP-1 is held at `glp1` pM, or else follows the meal. An `agonist` is held at `dose` pM. The clock
     runs for the whole hours that cover `minutes`.
     """
+    if subject not in ("healthy", "diabetic"):
+        raise InputError(f"there is no subject {subject!r}. Choose 'healthy' or 'diabetic'.")
     clock = Clock(step=5, count=12 * math.ceil(minutes / 60) + 1, unit="min")
     surge = f"{BASAL} + {meal / 78}*({MEAL_PEAK} - {BASAL})*time/30[min]*exp(1 - time/30[min])"
     ligands = [binding.replace(name="affinity"), *([agonist.replace(name="agonist")] if agonist else [])]

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from inputs.affinity import Affinity
-from inputs.beta_cell import GLP1_BINDING
+from inputs.beta_cell import GLP1_BINDING, coupled
 from inputs.plasma import read_glucose, read_insulin
 from inputs.studies.beta_cell import ASSAYS, BetaCell
 from metamodel import InputError
@@ -108,6 +108,11 @@ def test_the_best_measurement_narrows_its_target_as_predicted(tmp_path):
     after = scenario(insulin=tmp_path / "insulin.csv").sd("postprandial.K")
     assert after < 0.8 * target.sd
     assert after == pytest.approx(target.sd_after, rel=0.15)
+
+
+def test_an_unknown_subject_is_refused():
+    with pytest.raises(InputError, match="'healthy' or 'diabetic'"):
+        coupled("Healthy")
 
 
 def test_the_shipped_affinity_is_the_prediction_from_the_structure(shared):
